@@ -79,6 +79,9 @@ class Score:
     def high(self) -> float:
         return self.interval[1]
 
+    def __add__(self, other: Score) -> Score:
+        return Score(self.draws + other.draws)
+
     def __sub__(self, other: Score) -> Score:
         return Score(self.draws - other.draws)
 

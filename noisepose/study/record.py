@@ -119,11 +119,12 @@ class Record:
     @classmethod
     def _from_json(cls, stored: dict[str, Any]) -> Record:
         test = _people_from_json(stored["test"])
-        typed = {
+        typed: dict[str, Any] = {
             "rows": tuple(Row(**row) for row in stored["rows"]),
             "sigmas": tuple(map(float, stored["sigmas"])),
             "test": test,
             "floor": np.array(stored["floor"], np.float32).reshape(test.joints.shape),
         }
         mappings = ("settings", "data", "keys", "provenance", "failures")
-        return cls(**stored | typed | {name: dict(stored[name]) for name in mappings})
+        typed |= {name: dict(stored[name]) for name in mappings}
+        return cls(**stored | typed)
