@@ -59,7 +59,7 @@ def simulate(rows=None, sigmas=SIGMAS, people=100, extra=(), **fields):
         profile="simulated",
         settings={"seed": 0, "placement": "paper"},
         departures=["Nothing was trained: the predictions are simulated."],
-        data={"Name": "simulated people", "Test people": people},
+        data={"Data": "random points", "Test people": people},
         comparable=False,
         rows=planned,
         sigmas=levels,

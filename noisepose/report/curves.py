@@ -106,6 +106,8 @@ def _draw_panel(axes: Axes, panel: Panel, floor: float | None, legend_title: str
         labels.append(f"Floor: the median pose, blind to the image ({floor:.1f})")
     axes.set(xlabel=_clip(panel.xlabel), ylabel="PCKh@0.5 (%)", ylim=(0, 100))
     axes.set_title(_clip(panel.title), loc="left", fontsize=11.5, y=1.01)
+    if len(sigmas := {sigma for curve in panel.curves for sigma in curve.scores}) == 1:
+        axes.set_xticks(list(sigmas))
     axes.grid(color="0.92")
     axes.set_axisbelow(True)
     axes.spines[["top", "right"]].set_visible(False)

@@ -62,7 +62,7 @@ class Record:
     profile: str
     settings: dict[str, Any]  # JSON values under flat, dotted names
     departures: list[str]  # how this run departs from the paper
-    data: dict[str, str | int]  # facts about the data set, each under its label
+    data: dict[str, str | int]  # facts by label; "Data" names the set under every figure
     comparable: bool  # whether the test set is the paper's: all of MPII's validation split
     rows: tuple[Row, ...]  # with their placement filled in
     sigmas: tuple[float, ...]  # the paper's 17 and any others that were asked for

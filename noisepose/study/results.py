@@ -82,9 +82,10 @@ class Results:
     @property
     def basis(self) -> str:
         "What every score rests on, in a sentence."
-        test = self.record.test
+        test, source = self.record.test, self.record.data.get("Data")
         return (
-            f"Profile {self.record.profile}; {len(test):,} test people; "
+            f"Profile {self.record.profile}; "
+            f"{len(test):,} test people{f' ({source})' if source else ''}; "
             f"{len(joint_groups(test))} joints, pooled; "
             f"normalised by {test.normaliser}."
         )

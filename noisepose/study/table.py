@@ -170,7 +170,8 @@ def table1_latex(results: Results) -> str:
         [
             r"% Needs \usepackage{graphicx} and \usepackage{colortbl}.",
             r"\begin{table*}",
-            r"\centering\scriptsize\setlength{\tabcolsep}{3pt}",
+            r"\centering\scriptsize\setlength{\tabcolsep}{3pt}\renewcommand{\arraystretch}{1.2}",
+            r"\setlength{\belowcaptionskip}{6pt}",
             rf"\caption{{{latex(' '.join(caption))}}}",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{columns}}}\hline",
