@@ -114,7 +114,12 @@ def test_a_truncated_cell_counts_as_missing(tmp_path):
 def test_users_text_stays_text(tmp_path):
     name = r"=<i>$\bad_{$ & 5%"
     extra = Row(name, test_noise="/home/ann/noise.py:Shot", denoiser="/home/ann/f.py:median")
-    texts = {"profile": name, "data": {"Data": name}, "departures": [name], "failures": {name: name}}
+    texts = {
+        "profile": name,
+        "data": {"Data": name},
+        "departures": [name],
+        "failures": {name: name},
+    }
     write_run(tmp_path, rows=["1"], sigmas=[0], extra=[extra], settings={name: [name]}, **texts)
     with matplotlib.rc_context({"text.usetex": True}):
         page = write_report(tmp_path).read_text("utf-8")
