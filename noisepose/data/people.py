@@ -5,6 +5,7 @@
 # %% ../../nbs/data/people.ipynb #41c109e1
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -49,3 +50,21 @@ class People:
         for row, name in enumerate(self.frame.tolist()):
             rows.setdefault(name, []).append(row)
         return rows
+
+    def in_groups(
+        self,
+        sizes: Mapping[str, tuple[int, int]],  # of each frame
+        pixels: int,  # a group's frames have at most this many, unless one alone has more
+        people: int,  # and likewise this many people
+    ) -> list[list[int]]:
+        "The rows in groups of whole frames, for work that must fit in memory or in minutes."
+        groups: list[list[int]] = []
+        filled = 0
+        for name, rows in self.by_frame().items():
+            area = sizes[name][0] * sizes[name][1]
+            if not groups or filled + area > pixels or len(groups[-1]) + len(rows) > people:
+                groups.append([])
+                filled = 0
+            groups[-1] += rows
+            filled += area
+        return groups
