@@ -25,7 +25,11 @@ def _canonical(value: Any) -> Any:
         return {name: _canonical(item) for name, item in value.items()}
     kind: Any = type(value)
     if hasattr(kind, "__dataclass_params__") and kind.__dataclass_params__.frozen:
-        settings = {field.name: _canonical(getattr(value, field.name)) for field in fields(value)}
+        settings = {
+            field.name: _canonical(getattr(value, field.name))
+            for field in fields(value)
+            if field.compare
+        }
         return [kind.__name__, settings]
     raise TypeError(f"A key is made of JSON values and frozen dataclasses, not {value!r:.80}.")
 
