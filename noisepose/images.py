@@ -12,7 +12,7 @@ from uuid import uuid4
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, TiffImagePlugin, UnidentifiedImageError
+from PIL import Image, ImageFile, ImageOps, TiffImagePlugin, UnidentifiedImageError
 
 from .errors import InputError
 
@@ -25,19 +25,33 @@ ENDINGS = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
 MAX_PIXELS = 80_000_000  # 38 Full HD frames; a gigabyte as float32
 
 # %% ../nbs/images.ipynb #4081bdd0
-def _bits(image: Image.Image) -> int:
+def _bits(image: ImageFile.ImageFile) -> int:
     "The bits of one sample in the file. Pillow's mode says RGB for 8 and 16 alike."
-    if isinstance(image, TiffImagePlugin.TiffImageFile):
-        return int(max(image.tag_v2.get(TiffImagePlugin.BITSPERSAMPLE, (1,))))
-    return 16 if image.format == "PNG" and ";16" in str(image.tile[0].args) else 8
+    if not isinstance(image, TiffImagePlugin.TiffImageFile):
+        return 16 if image.format == "PNG" and ";16" in str(image.tile) else 8
+    bits = int(max(image.tag_v2.get(TiffImagePlugin.BITSPERSAMPLE, (1,))))
+    unsigned = set(image.tag_v2.get(TiffImagePlugin.SAMPLEFORMAT, (1,))) == {1}
+    if not unsigned or bits not in (1, 2, 4, 8, 16):
+        raise ValueError("its samples are not unsigned 8 or 16 bits. Save it as a 16-bit PNG")
+    return bits
 
 
-def _decode(image: Image.Image, path: Path, upright: bool) -> NDArray[Any]:
+def _decode_quickly(path: Path) -> NDArray[Any] | None:
+    "A colour JPEG as it is stored. OpenCV takes a third less time, but may forgive a lost end."
+    content = path.read_bytes()
+    if not content.endswith(b"\xff\xd9"):  # the marker that closes a JPEG
+        return None
+    flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
+    return cv2.imdecode(np.frombuffer(content, np.uint8), flags)
+
+
+def _decode(image: ImageFile.ImageFile, path: Path, upright: bool) -> NDArray[Any]:
     "The pixels of an opened file."
     if image.width * image.height > MAX_PIXELS:
         raise Image.DecompressionBombError
-    if image.mode in ("I", "F"):
-        raise ValueError("its samples are not unsigned 8 or 16 bits. Save it as a 16-bit PNG")
+    usual_frame = (image.format, image.mode, upright) == ("JPEG", "RGB", False)
+    if usual_frame and (pixels := _decode_quickly(path)) is not None:
+        return pixels
     deep = _bits(image) == 16
     image.load()  # also where OpenCV decodes: only Pillow says why a file is damaged
     if deep:  # Pillow keeps only 8 bits of colour
@@ -60,7 +74,7 @@ def read_pixels(
     "Read an image file by the rules above."
     try:
         with open(path, "rb") as file, Image.open(file, formats=FORMATS) as image:
-            return _decode(image, path, upright)
+            return _decode(image, Path(path), upright)
     except FileNotFoundError:
         cause = "it is missing"
     except UnidentifiedImageError:

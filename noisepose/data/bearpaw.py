@@ -10,7 +10,6 @@ from typing import Any
 
 from .labels import column, flags, frame_names, numbers
 from .mpii import mpii_people
-
 from .people import People
 
 # %% auto #0
@@ -50,4 +49,4 @@ def read_bearpaw(records: list[dict[str, Any]], adjust: bool = True) -> People:
         for frame, width, height in zip(people.frame.tolist(), widths, heights, strict=True)
         if width > 0 and height > 0
     }
-    return SizedPeople(**vars(people) | {"sizes": sizes})
+    return SizedPeople(**vars(people), sizes=sizes)

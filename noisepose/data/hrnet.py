@@ -10,7 +10,6 @@ from typing import Any
 
 from .labels import column, flags, frame_names, named_test, numbers
 from .mpii import mpii_people
-
 from .people import People
 
 # %% auto #0

@@ -8,6 +8,7 @@ from __future__ import annotations
 import gzip
 import json
 import re
+import reprlib
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -100,6 +101,19 @@ def _as_numbers(values: Any, shape: tuple[int, ...]) -> NDArray[np.float64] | No
             return array
     return None
 
+
+def _blame(value: Any, shape: tuple[int, ...]) -> str:
+    "The smallest part of a wrong value that is wrong, and what it should be."
+    value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+    if not shape:
+        return f" must be a number below {MAX_NUMBER:,.0f}, not {reprlib.repr(value)}"
+    if not isinstance(value, list):
+        return f" must be a list of {shape[0]}, not {reprlib.repr(value)}"
+    if len(value) != shape[0]:
+        return f" must have {shape[0]} values, not {len(value)}"
+    index = next(i for i, part in enumerate(value) if _as_numbers(part, shape[1:]) is None)
+    return f"[{index}]{_blame(value[index], shape[1:])}"
+
 # %% ../../nbs/data/labels.ipynb #86c8f07b
 def numbers(
     values: Any,  # one value for each record
@@ -110,14 +124,9 @@ def numbers(
     array = _as_numbers(values, (len(values), *shape))
     if array is not None:
         return array
-    wanted = f"{' x '.join(map(str, shape))} numbers" if shape else "a number"
     for number, value in enumerate(values, 1):
         if _as_numbers(value, shape) is None:
-            found = " ".join(repr(value).split())
-            raise InputError(
-                f"in record {number}, {name!r} must be {wanted} below {MAX_NUMBER:,.0f}, "
-                f"not {found[:80]}{'...' * (len(found) > 80)}"
-            )
+            raise InputError(f"in record {number}, {name!r}{_blame(value, shape)}")
     raise InputError("it holds no people")
 
 # %% ../../nbs/data/labels.ipynb #00e40b45

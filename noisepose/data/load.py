@@ -5,22 +5,25 @@
 # %% ../../nbs/data/load.ipynb #ad64ed5a
 from __future__ import annotations
 
+import gc
 import os
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+
 from .bearpaw import SizedPeople, read_bearpaw, stated_sizes
 from .hrnet import read_hrnet
 from .labels import named_part, read_matlab, read_records, reading
 from .lsp import is_extended, read_lsp
 from .newell import read_newell
 from .official import mark_test, read_official
-from ..images import is_stray
-
 from .people import COLUMNS, People
 from ..errors import InputError
+from ..images import is_stray
 
 # %% auto #0
 __all__ = ['LABEL_FOLDERS', 'LABEL_ENDINGS', 'Loaded', 'load_people']
@@ -91,6 +94,19 @@ def _choose(files: list[Path]) -> list[Path]:
     return chosen
 
 # %% ../../nbs/data/load.ipynb #dbdecc80
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    "Parsing makes millions of lists, in which the garbage collector would search in vain."
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_collector_paused()
 def _read(path: Path, adjust: bool) -> tuple[People, str]:
     "Every record of one label file, and the name of its layout."
     name = path.name.lower()
@@ -157,7 +173,8 @@ def _load_file(path: Path, adjust: bool, split: Path | None = None) -> Loaded:
 # %% ../../nbs/data/load.ipynb #25602cc3
 def _join(parts: list[Loaded], folder: Path) -> Loaded:
     "Several sets as one, with their frames named from `folder`."
-    tables, sizes = [], {}
+    tables: list[People] = []
+    sizes: dict[str, tuple[int, int]] = {}
     for people in (part.people for part in parts):
         below = Path(os.path.relpath(people.folder, folder)).as_posix()
         prefix = "" if below == "." else f"{below}/"
@@ -187,6 +204,16 @@ def _load_set(files: list[Path], adjust: bool) -> Loaded:
     return _join(parts, Path(os.path.commonpath([part.people.folder for part in parts])))
 
 
+def _inner_sets(folder: Path) -> list[list[Path]]:
+    "The label files of each subfolder that is a data set."
+    entries = _entries(folder)
+    for path in entries:
+        if not os.path.exists(path):  # it may be a set, and must not be left out in silence
+            raise InputError(f"{path} is a link that leads nowhere.")
+    sets = [_choose(_label_files(path)) for path in entries if os.path.isdir(path)]
+    return [files for files in sets if files]
+
+
 def _refuse_copies(parts: list[Loaded]) -> None:
     "Refuse sets that share a person: the same frame name and the same place in it."
     owners: dict[tuple[str, float], Path] = {}
@@ -214,8 +241,7 @@ def load_people(
     files = _label_files(path)
     if chosen := _choose(files):
         return _load_set(chosen, adjust)
-    sets = [_choose(_label_files(inner)) for inner in _entries(path) if os.path.isdir(inner)]
-    if parts := [_load_set(chosen, adjust) for chosen in sets if chosen]:
+    if parts := [_load_set(chosen, adjust) for chosen in _inner_sets(path)]:
         _refuse_copies(parts)
         return _join(parts, Path(os.path.abspath(path)))
     if len(files) > 1:

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from .labels import flags, numbers
 
+from .labels import flags, numbers
 from .people import People
 from ..errors import InputError
 from ..pose.skeleton import MPII
@@ -26,7 +26,7 @@ TRAINING_PEOPLE = 1000
 # %% ../../nbs/data/lsp.ipynb #bf7f8bc7
 def is_extended(variable: Any) -> bool:
     "Whether the variable `joints` is that of LSP-extended."
-    shape = getattr(variable, "shape", ())
+    shape: tuple[int, ...] = getattr(variable, "shape", ())
     if shape[:2] not in ((3, 14), (14, 3)) or len(shape) > 3:
         raise InputError(f"'joints' must have the shape (3, 14, N) or (14, 3, N), not {shape}")
     return bool(shape[0] == 14)
@@ -45,7 +45,7 @@ def read_lsp(variable: Any) -> People:
     side = MARGIN * (high - low).max(axis=1)
     neck, top = (joints[:, MPII.joints.index(name)] for name in ("neck", "head_top"))
     head = np.linalg.norm(top - neck, axis=1)
-    labelled = np.isfinite(joints).all(axis=2)
+    labelled = np.isfinite(joints[..., 0] + joints[..., 1])
     return People(
         MPII,
         Path(),

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from .labels import check_size, frame_names, named_test, numbers
-from .mpii import DROP, GROWTH, mpii_people
 from numpy.typing import NDArray
 
+from .labels import check_size, frame_names, named_test, numbers
+from .mpii import DROP, GROWTH, mpii_people
 from .people import People
 from ..errors import InputError
 

@@ -9,9 +9,9 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+
 from .labels import frame_names, numbers
 from .mpii import HEAD, mpii_people
-
 from .people import People
 from ..errors import InputError
 
@@ -63,7 +63,7 @@ def read_official(
     return mpii_people(
         frame=frame_names(frames),
         joints=joints,
-        labelled=np.isfinite(joints).all(axis=2),
+        labelled=np.isfinite(joints[..., 0]),
         centre=numbers([_values(p.get("objpos"), "x", "y") for p in persons], "objpos", 2),
         scale=scale,
         test=np.zeros(len(persons), bool),

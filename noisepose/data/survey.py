@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from .bearpaw import stated_sizes
-from ..images import read_pixels
 
+from .bearpaw import stated_sizes
 from .people import COLUMNS, People
 from ..errors import InputError
+from ..images import read_pixels
 from ..jobs.store import write_atomically
 
 # %% auto #0

@@ -14,10 +14,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
 from matplotlib.patheffects import withStroke
-from ..images import read_pixels
 from numpy.typing import ArrayLike
 
 from ..data.people import People
+from ..images import read_pixels
 from ..pose.skeleton import Skeleton
 
 # %% auto #0
@@ -37,10 +37,10 @@ def _side(*joints: str) -> str:
     return sides.pop() if len(sides) == 1 else "middle"
 
 
-def _style(side: str, width: float) -> dict[str, Any]:
+def _style(side: str, width: float, **changes: Any) -> dict[str, Any]:
     edge = withStroke(linewidth=1.7 * width, foreground="black")
     sizes = {"linewidth": width, "markersize": 2.2 * width, "markeredgewidth": 0}
-    return STYLES[side] | sizes | {"path_effects": [edge]}
+    return STYLES[side] | sizes | {"path_effects": [edge]} | changes
 
 # %% ../../nbs/report/overlays.ipynb #b03ebd5e
 def draw_pose(
@@ -56,10 +56,10 @@ def draw_pose(
     if shown is not None:
         points[~np.asarray(shown, bool)] = np.nan  # matplotlib draws nothing to or at NaN
     for bone in skeleton.bones:
-        style = _style(_side(*(skeleton.joints[end] for end in bone)), width) | {"marker": ""}
+        style = _style(_side(*(skeleton.joints[end] for end in bone)), width, marker="")
         ax.add_artist(Line2D(*points[list(bone)].T, alpha=alpha, **style))
     for side in STYLES:
-        style = _style(side, width) | {"linestyle": ""}
+        style = _style(side, width, linestyle="")
         on_side = [_side(joint) == side for joint in skeleton.joints]
         ax.add_artist(Line2D(*points[on_side].T, alpha=alpha, **style))
 
@@ -79,8 +79,8 @@ def _draw_person(ax: Axes, people: People, row: int) -> None:
     left, top = np.clip([x - reach, y - reach], 0, np.array(pixels.shape[1::-1]) - 1).astype(int)
     right, bottom = max(ceil(x + reach), left) + 1, max(ceil(y + reach), top) + 1
     part = pixels[top:bottom:step, left:right:step] / np.iinfo(pixels.dtype).max
-    low, high = np.array([left, top]) - step / 2, np.array(part.shape[1::-1]) * step
-    ax.imshow(part, extent=(low[0], low[0] + high[0], low[1] + high[1], low[1]))
+    x0, y0 = left - step / 2, top - step / 2
+    ax.imshow(part, extent=(x0, x0 + step * part.shape[1], y0 + step * part.shape[0], y0))
     corner = x - side / 2, y - side / 2
     ax.add_artist(Rectangle(corner, side, side, fill=False, edgecolor="#f0e442"))
     draw_pose(ax, people.skeleton, people.joints[row], people.labelled[row])
@@ -97,9 +97,9 @@ def draw_sheet(
 ) -> Figure:
     "A grid of people with their labels and crops."
     rows = np.linspace(0, len(people) - 1, min(count, len(people))).astype(int).tolist()
-    columns = max(min(columns, len(rows)), 2)
+    columns = min(columns, len(rows))
     lines = ceil(len(rows) / columns)
-    figure = Figure(figsize=(2.2 * columns, 2.4 * lines + 0.4), layout="constrained")
+    figure = Figure(figsize=(max(2.2 * columns, 4), 2.4 * lines + 0.4), layout="constrained")
     for place, row in enumerate(rows, 1):
         _draw_person(figure.add_subplot(lines, columns, place), people, row)
     add_side_legend(figure)
