@@ -9,16 +9,16 @@ import sys
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+
+from tqdm import tqdm
 
 from .job import Job, Outcome, path_lengths
 from .progress import Report
-from tqdm import tqdm
 
 # %% auto #0
 __all__ = ['Running', 'time_left', 'duration', 'Board']
 
-# %% ../../nbs/jobs/board.ipynb #5f8c40b9
+# %% ../../nbs/jobs/board.ipynb #3823ab59
 @dataclass
 class Running:
     "What is known of a job that has started."
@@ -39,7 +39,7 @@ class Running:
             self.ends = now + pace * (1 - report.fraction)
         self.report = report
 
-# %% ../../nbs/jobs/board.ipynb #d48b7882
+# %% ../../nbs/jobs/board.ipynb #a2a42bee
 def time_left(
     ordered: Sequence[Job],  # from `in_order`
     outcomes: Mapping[str, Outcome],
@@ -63,12 +63,12 @@ def time_left(
     }
     left = {}
     for job in ordered:
-        whole = measured.get(job.name, job.seconds * ratios[job.notebook])
         spent = now - running[job.name].started if job.name in running else 0.0
+        whole = measured.get(job.name, max(job.seconds * ratios[job.notebook], 1.25 * spent))
         left[job.name] = 0.0 if job.name in outcomes else max(whole - spent, 0.0)
     return max([sum(left.values()) / max(slots, 1), *path_lengths(ordered, left).values()])
 
-# %% ../../nbs/jobs/board.ipynb #7c12da4e
+# %% ../../nbs/jobs/board.ipynb #6c5b7091
 def duration(seconds: float) -> str:
     "A time, in the unit and to the precision that an estimate deserves."
     if seconds < 90:
@@ -77,7 +77,7 @@ def duration(seconds: float) -> str:
         return f"{seconds / 60:.0f} min"
     return f"{seconds / 3600:.1f} h" if seconds < 48 * 3600 else f"{seconds / 86400:.1f} days"
 
-# %% ../../nbs/jobs/board.ipynb #6c5b7091
+# %% ../../nbs/jobs/board.ipynb #b38887ef
 class Board:
     "Progress on standard error: a bar on a terminal, and otherwise lines that thin out with time."
 

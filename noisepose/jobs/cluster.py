@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import os
 from concurrent.futures import Future, wait
 from contextlib import suppress
@@ -15,12 +16,12 @@ from typing import Any
 from uuid import uuid4
 
 import distributed
-from .job import Job, Outcome
-from .pool import LocalPool
-from .progress import Report
-from .worker import one_line
+from distributed.utils import silence_logging_cmgr
 
 from ..errors import InputError
+from .job import Job, Outcome, one_line
+from .pool import LocalPool
+from .progress import Report
 
 # %% auto #0
 __all__ = ['deal_gpus', 'ClusterPool']
@@ -85,11 +86,13 @@ class ClusterPool:
         threads: int,  # for each job
         timeout: float = 5.0,  # seconds to wait for the scheduler's first answer
     ) -> None:
-        self._address, self._run = address, f"noisepose-{uuid4().hex}"
+        self._run, self._slots = f"noisepose-{uuid4().hex}", 0
+        self._lost = InputError(f"Lost the Dask scheduler at {address}. Finished work is kept.")
         self._reports: dict[str, Report] = {}
         self._tasks: dict[str, Any] = {}  # Dask cancels a task that nobody holds
+        connect: Any = distributed.Client  # which has no annotations
         try:
-            self._client: Any = distributed.Client(address, timeout=timeout, set_as_default=False)
+            self._client = connect(address, timeout=timeout, set_as_default=False)
         except (OSError, ValueError, RuntimeError) as error:
             raise InputError(f"No Dask scheduler answers at {address}: {error}") from error
         try:
@@ -104,10 +107,11 @@ class ClusterPool:
             ) from error
 
     def slots(self) -> int:
-        with suppress(OSError, RuntimeError):
-            if self._client.status == "running":
-                return int(sum(self._client.nthreads().values()))
-        raise InputError(f"Lost the Dask scheduler at {self._address}. Finished work is kept.")
+        if self._client.status != "running":
+            raise self._lost
+        with suppress(OSError):  # one slow answer must not end a week's study
+            self._slots = sum(self._client.nthreads().values())
+        return self._slots
 
     def start(self, job: Job, folder: Path) -> Future[Outcome]:
         future: Future[Outcome] = Future()
@@ -116,9 +120,11 @@ class ClusterPool:
             try:
                 future.set_result(task.result())
             except BaseException as error:
-                future.set_result(
-                    Outcome(job.name, "failed", 0, one_line(error), job.saved_in(folder))
-                )
+                if task.status == "error":
+                    failure = Outcome(job.name, "failed", 0, one_line(error), job.saved_in(folder))
+                    future.set_result(failure)
+                else:
+                    future.set_exception(self._lost)
 
         # A partial keeps Dask from searching the job's parameters for keys and tasks of its own.
         call = partial(_run_on_worker, self._run, job, folder)
@@ -130,7 +136,9 @@ class ClusterPool:
         return self._reports.get(name, Report())
 
     def close(self) -> None:
-        self._client.close()
+        # A client that is trying to reconnect logs a long traceback on being closed.
+        with silence_logging_cmgr(logging.CRITICAL):
+            self._client.close()
 
     def _hear(self, event: tuple[float, Any]) -> None:
         name, fraction, note = event[1]

@@ -18,6 +18,7 @@ from ..errors import InputError
 from .board import Board
 from .job import Job, Outcome, Workers, in_order, path_lengths
 from .parameters import check_parameters
+from .store import make_folder
 
 if TYPE_CHECKING:
     from noisepose.jobs.pool import Pool
@@ -87,9 +88,5 @@ def run_jobs(
     ordered = in_order([replace(job, notebook=job.notebook.absolute()) for job in jobs])
     check_parameters(ordered)
     with closing(_open_pool(workers)) as pool:
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"Cannot create {folder}: {error.strerror}.") from error
-        outcomes = schedule(ordered, folder.absolute(), pool)
+        outcomes = schedule(ordered, make_folder(folder).absolute(), pool)
     return [outcomes[job.name] for job in jobs]

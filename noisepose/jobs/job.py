@@ -14,7 +14,7 @@ from typing import Any, Literal
 from ..errors import InputError, unknown
 
 # %% auto #0
-__all__ = ['Job', 'Outcome', 'Workers', 'in_order', 'path_lengths']
+__all__ = ['Job', 'Outcome', 'one_line', 'Workers', 'in_order', 'path_lengths']
 
 # %% ../../nbs/jobs/job.ipynb #b8a33f78
 @dataclass(frozen=True)
@@ -47,6 +47,14 @@ class Outcome:
     notebook: Path  # a blocked job writes nothing there
 
 # %% ../../nbs/jobs/job.ipynb #d3e2dbd1
+def one_line(error: BaseException) -> str:
+    "An error as an outcome names it. The saved notebook has the traceback."
+    kind = getattr(error, "ename", type(error).__name__)  # as papermill passes on a kernel's
+    text = str(getattr(error, "evalue", error))
+    line = " ".join((text if kind == InputError.__name__ else f"{kind}: {text}").split())
+    return line.removesuffix(":") if len(line) <= 600 else f"{line[:600]}..."
+
+# %% ../../nbs/jobs/job.ipynb #3dbcd22d
 @dataclass(frozen=True)
 class Workers:
     "Where jobs run."
@@ -62,7 +70,7 @@ class Workers:
                 f"Workers and threads must be at least 1, not {self.count} and {self.threads}."
             )
 
-# %% ../../nbs/jobs/job.ipynb #3dbcd22d
+# %% ../../nbs/jobs/job.ipynb #ff5d3818
 def in_order(jobs: Sequence[Job]) -> list[Job]:
     "The jobs, each after all that it needs. Refuses a graph that cannot run."
     named: dict[str, Job] = {}
@@ -79,7 +87,7 @@ def in_order(jobs: Sequence[Job]) -> list[Job]:
             raise unknown("job", name, named)
     return [named[name] for name in order]
 
-# %% ../../nbs/jobs/job.ipynb #4f38f4be
+# %% ../../nbs/jobs/job.ipynb #90fca264
 def path_lengths(
     ordered: Sequence[Job],  # from `in_order`
     seconds: Mapping[str, float],  # by job

@@ -16,6 +16,7 @@ from pathlib import Path
 
 from jupyter_client.asynchronous.client import AsyncKernelClient
 from jupyter_core.utils import run_sync
+
 from .progress import REPORT_FILE
 
 # %% auto #0

@@ -11,9 +11,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from .job import Job
-
 from ..errors import InputError, unknown
+from .job import Job
 
 # %% auto #0
 __all__ = ['check_parameters', 'refuse_unknown']

@@ -18,9 +18,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from .keys import key_of
-
 from ..errors import InputError, unknown
+from .keys import key_of
 
 # %% auto #0
 __all__ = ['is_plugin', 'resolve', 'source_key', 'load_part']
@@ -99,11 +98,15 @@ def source_key(text: str) -> str:
     return key_of(name, _digest(_sources(path)))
 
 # %% ../../nbs/jobs/plugins.ipynb #9afd84a1
-def _forget(siblings: list[Path], folder: Path) -> None:
-    packages = {file.relative_to(folder).parts[0].removesuffix(".py") for file in siblings}
+def _import_name(file: Path, folder: Path) -> str:
+    return ".".join(file.relative_to(folder).with_suffix("").parts).removesuffix(".__init__")
+
+
+def _forget(siblings: dict[str, Path]) -> None:
+    packages = {name.partition(".")[0] for name in siblings}
     for name in [name for name in sys.modules if name.partition(".")[0] in packages]:
         del sys.modules[name]
-    for file in siblings:
+    for file in siblings.values():
         with suppress(OSError):
             Path(cache_from_source(str(file))).unlink()
     importlib.invalidate_caches()
@@ -112,9 +115,14 @@ def _forget(siblings: list[Path], folder: Path) -> None:
 def _module(path: Path) -> ModuleType:
     sources, name = _sources(path), f"part_{key_of(str(path))}"
     sys.path[:] = [str(path.parent), *(entry for entry in sys.path if entry != str(path.parent))]
-    if getattr(sys.modules.get(name), "__source_key__", None) == _digest(sources):
+    siblings = {_import_name(file, path.parent): file for file in sources if file != path}
+    displaced = any(  # by the sibling of another part, with the same name
+        getattr(sys.modules.get(sibling), "__file__", str(file)) != str(file)
+        for sibling, file in siblings.items()
+    )
+    if not displaced and getattr(sys.modules.get(name), "__source_key__", "") == _digest(sources):
         return sys.modules[name]
-    _forget(list(sources)[1:], path.parent)
+    _forget(siblings)
     module = sys.modules[name] = ModuleType(name)  # dataclasses look their module up by name
     module.__file__ = str(path)
     try:

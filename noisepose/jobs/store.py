@@ -24,9 +24,18 @@ from filelock import FileLock, Timeout
 from ..errors import InputError
 
 # %% auto #0
-__all__ = ['FORMAT', 'MANIFEST', 'write_atomically', 'Store']
+__all__ = ['FORMAT', 'MANIFEST', 'make_folder', 'write_atomically', 'Store']
 
 # %% ../../nbs/jobs/store.ipynb #33f73357
+def make_folder(folder: Path) -> Path:
+    "Create a folder and its parents, unless it exists, or say why that cannot be done."
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot create {folder}: {error.strerror}.") from error
+    return folder
+
+# %% ../../nbs/jobs/store.ipynb #c02c4d61
 _ABANDONED_AFTER = 3600  # seconds; no single file takes as long to write
 
 
@@ -53,16 +62,13 @@ def _writing(path: Path) -> Iterator[None]:
 @contextmanager
 def _temporary(folder: Path) -> Iterator[Path]:
     # Unlike `tempfile`'s, this folder has the usual permissions, so colleagues can read the result.
+    make_folder(folder.parent)
     try:
-        folder.mkdir(parents=True)
-    except OSError as error:
-        raise InputError(f"Cannot write in {folder.parent}: {error.strerror}.") from error
-    try:
-        yield folder
+        yield make_folder(folder)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 
-# %% ../../nbs/jobs/store.ipynb #c02c4d61
+# %% ../../nbs/jobs/store.ipynb #edd70c9b
 @contextmanager
 def write_atomically(path: Path) -> Iterator[Path]:
     "Give a temporary path of the same name, which replaces `path` if the block succeeds."
@@ -78,11 +84,11 @@ def write_atomically(path: Path) -> Iterator[Path]:
         draft.replace(path)
         _flush(path.parent)
 
-# %% ../../nbs/jobs/store.ipynb #ea0f3a3d
+# %% ../../nbs/jobs/store.ipynb #847c57d6
 FORMAT = 1
 MANIFEST = "artefact.json"
 
-# %% ../../nbs/jobs/store.ipynb #847c57d6
+# %% ../../nbs/jobs/store.ipynb #b5037b8e
 _HASHED_WHOLE, _BLOCKS, _BLOCK = 16 << 20, 64, 64 << 10  # part of the format
 
 
@@ -118,14 +124,14 @@ def _is_whole(folder: Path) -> bool:
         version = manifest["format"]
         if version <= FORMAT:
             return all(_fingerprint(folder / n) == seen for n, seen in manifest["files"].items())
-    except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError, AttributeError):
         return False
     raise InputError(
         f"{folder} has format {version}, and this release reads up to {FORMAT}. "
         "Upgrade noisepose, or use another folder."
     )
 
-# %% ../../nbs/jobs/store.ipynb #554d1165
+# %% ../../nbs/jobs/store.ipynb #dc77b40b
 @dataclass(frozen=True)
 class Store:
     "Artefacts in a folder that several processes and machines may share."
@@ -155,10 +161,7 @@ class Store:
 
     def scratch(self, kind: str, key: str) -> Path:
         "A folder for checkpoints, which outlives a kill and goes when the artefact is made."
-        folder = self.root / "scratch" / kind / key
-        with _writing(folder):
-            folder.mkdir(parents=True, exist_ok=True)
-        return folder
+        return make_folder(self.root / "scratch" / kind / key)
 
     def drop_scratch(self, kind: str, key: str) -> None:
         "Remove that folder."
@@ -167,7 +170,7 @@ class Store:
     @contextmanager
     def lock(self, name: str, wait: bool = True) -> Iterator[None]:
         "Keep out every other process and thread that asks for `name`."
-        with FileLock(self.root / ".locks" / quote(name, safe=""), blocking=wait):
+        with FileLock(make_folder(self.root / ".locks") / quote(name, safe=""), blocking=wait):
             yield
 
     def _build(self, name: str, build: Callable[[Path], object]) -> None:
@@ -175,11 +178,10 @@ class Store:
         shutil.rmtree(site, ignore_errors=True)
         with _temporary(site):
             # A node that was cut off may have lost its lock and still be writing its own draft.
-            draft = site / uuid4().hex[:8]
-            draft.mkdir()
+            draft = make_folder(site / uuid4().hex[:8])
             build(draft)
             _seal(draft)
-            folder.parent.mkdir(parents=True, exist_ok=True)
+            make_folder(folder.parent)
             if folder.exists():
                 folder.rename(site / "damaged")
             draft.rename(folder)

@@ -5,55 +5,21 @@
 # %% ../../nbs/jobs/worker.ipynb #445e4a32
 from __future__ import annotations
 
-import json
-import logging
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
-import nbformat
-from nbformat import NotebookNode
-from .job import Job, Outcome
+from ..errors import InputError
+from .job import Job, Outcome, one_line
 from .kernel import Kernel
 from .progress import Report, read_report
-from papermill.clientwrap import PapermillNotebookClient
-from papermill.engines import NotebookExecutionManager
-from papermill.exceptions import PapermillExecutionError
-from papermill.execute import prepare_notebook_metadata, raise_for_execution_errors
-from papermill.iorw import load_notebook_node
-from papermill.parameterize import parameterize_notebook
-
-from ..errors import InputError
-from .store import write_atomically
 
 # %% auto #0
-__all__ = ['one_line', 'Worker']
+__all__ = ['Worker']
 
 # %% ../../nbs/jobs/worker.ipynb #1e9ca501
-def _prepare(job: Job, target: Path) -> NotebookNode:
-    values = json.loads(json.dumps(job.parameters))  # papermill would turn a tuple into a string
-    notebook = load_notebook_node(str(job.notebook))
-    if values:
-        notebook = parameterize_notebook(notebook, values, kernel_name="python3", language="python")
-    prepare_notebook_metadata(notebook, str(job.notebook), str(target))
-    return notebook  # type: ignore[no-any-return]
-
-
-def _execute(notebook: NotebookNode, kernel: Kernel) -> None:
-    manager = NotebookExecutionManager(notebook, progress_bar=False, autosave_cell_every=0)
-    client = PapermillNotebookClient(manager, log=_SILENT, timeout=None, iopub_timeout=600)
-    client.kc = kernel.client
-    manager.notebook_start()
-    try:
-        client.papermill_execute_cells()
-    finally:
-        manager.notebook_complete()
-    client.set_widgets_metadata()
-    raise_for_execution_errors(notebook, None)
-
-
-_SILENT = logging.Logger("noisepose.jobs", logging.CRITICAL)  # the outcome says what went wrong
 _THREAD_LIMITS = ("OMP", "MKL", "OPENBLAS", "NUMBA", "NUMEXPR")
 # What survives the first reset is modules. Freezing them spares every later collection their walk.
 _RESET = """
@@ -62,16 +28,7 @@ __import__("os").chdir({cwd!a})
 if {first}: __import__("gc").freeze()
 """
 
-# %% ../../nbs/jobs/worker.ipynb #a636af2e
-def one_line(error: BaseException) -> str:
-    "An error as an outcome names it. The saved notebook has the traceback."
-    kind, text = type(error).__name__, str(error)
-    if isinstance(error, PapermillExecutionError):
-        kind, text = error.ename, error.evalue
-    line = " ".join((text if kind == InputError.__name__ else f"{kind}: {text}").split())
-    return line.removesuffix(":") if len(line) <= 600 else f"{line[:600]}..."
-
-# %% ../../nbs/jobs/worker.ipynb #16b85731
+# %% ../../nbs/jobs/worker.ipynb #33fdf33f
 class Worker:
     "Runs one job at a time, in a thread and a kernel of its own."
 
@@ -88,7 +45,7 @@ class Worker:
             self._environment["CUDA_VISIBLE_DEVICES"] = gpu
         self._thread = ThreadPoolExecutor(1)
         self._kernel: Kernel | None = None
-        self._jobs_in_kernel = 0
+        self._used = False  # whether the kernel has finished a job
         self._closed = False
         self._closing = threading.Lock()
 
@@ -117,28 +74,31 @@ class Worker:
     def _run(self, job: Job, target: Path) -> Outcome:
         started, errors = time.monotonic(), []
         try:
-            notebook = _prepare(job, target)
-            errors += self._attempt(notebook, retries=1)
+            self._live_kernel()
+            # Papermill takes as long to import as the kernel to start, so the two overlap.
+            from noisepose.jobs.execution import Execution
+
+            execution = Execution(job, target)
+            errors += self._attempt(execution.run, retries=1)
             if not self._closed:
-                with write_atomically(target) as draft:
-                    draft.write_text(nbformat.v4.writes(notebook, ensure_ascii=True) + "\n")
+                execution.save()
         except Exception as error:
             errors.append(one_line(error))
         seconds = time.monotonic() - started
         return Outcome(job.name, "failed" if errors else "done", seconds, " ".join(errors), target)
 
-    def _attempt(self, notebook: NotebookNode, retries: int) -> list[str]:
+    def _attempt(self, run: Callable[[Kernel], None], retries: int) -> list[str]:
         kernel = self._live_kernel()
         try:
-            if not self._jobs_in_kernel:
+            if not self._used:
                 kernel.connect()
-            _execute(notebook, kernel)
+            run(kernel)
         except Exception as error:
             died = kernel.process.poll() is not None
             cause = f"The kernel died: {kernel.last_words()}." if died else one_line(error)
             self._discard_kernel()
-            if died and retries and not isinstance(error, PapermillExecutionError):
-                return self._attempt(notebook, retries - 1)
+            if died and retries:
+                return self._attempt(run, retries - 1)
             return [cause]
         self._reset(kernel)
         return []
@@ -154,12 +114,12 @@ class Worker:
 
     def _reset(self, kernel: Kernel) -> None:
         # Not awaited: the kernel takes requests in order, so the next notebook starts after it.
-        code = _RESET.format(cwd=str(self._cwd), first=not self._jobs_in_kernel)
+        code = _RESET.format(cwd=str(self._cwd), first=not self._used)
         kernel.client.execute(code, silent=True, stop_on_error=False)
         kernel.report_file.unlink(missing_ok=True)
-        self._jobs_in_kernel += 1
+        self._used = True
 
     def _discard_kernel(self) -> None:
-        kernel, self._kernel, self._jobs_in_kernel = self._kernel, None, 0
+        kernel, self._kernel, self._used = self._kernel, None, False
         if kernel:
             kernel.close()
