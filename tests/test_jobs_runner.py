@@ -1,0 +1,256 @@
+import json
+import os
+import pty
+import signal
+import subprocess
+import sys
+import termios
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import psutil
+import pytest
+from jupyter_core.utils import run_sync
+from processes import PATIENCE, descendants, kill, python, wait_for, wait_until_gone
+from scripts import BUSY, Scripts, printed, write_notebook
+
+from noisepose.errors import InputError
+from noisepose.jobs import progress
+from noisepose.jobs.board import Running, time_left
+from noisepose.jobs.graph import Job, Outcome, Workers, run_jobs, schedule
+from noisepose.jobs.job import in_order
+from noisepose.jobs.kernel import Kernel
+from noisepose.jobs.progress import Report
+
+
+@pytest.fixture
+def scripts(tmp_path, monkeypatch):
+    folder = tmp_path / "{Zoë's} $runs"
+    folder.mkdir()
+    monkeypatch.chdir(folder)
+    return Scripts(folder)
+
+
+def test_a_warm_kernel_forgets_names_and_keeps_text_unchanged(scripts):
+    texts = ['"', "'''", "C:\\new\\", "{pm}", "%ls\n!x?", "é😀\u2028\0", "\udcff", "", "1"]
+    value = {"texts": texts, '"\\': [1e-30, 10**30, None, True], "pair": (1, (2,))}
+    where = "print(os.getpid(), os.getcwd(), sys.executable)"
+    jobs = [
+        scripts.job("first", f"{where}; left_over = 1; os.chdir('/')"),
+        scripts.job("second", f"{where}; assert 'left_over' not in dir()", needs=("first",)),
+        scripts.job("text é", "print(json.dumps(value))", value, needs=("second",)),
+        scripts.job("light", "print('torch' in sys.modules)", needs=("text é",)),
+        scripts.job("sockets", "import ipykernel; print(ipykernel.get_connection_info())"),
+    ]
+    before = set(descendants(os.getpid()))
+    first, second, text, light, sockets = run_jobs(jobs, scripts.out, Workers(1))
+    assert printed(first) == printed(second)
+    assert printed(first).endswith(f" {scripts.folder} {sys.executable}")
+    assert printed(text) == json.dumps(value)
+    assert printed(light) == "False" and json.loads(printed(sockets))["transport"] == "ipc"
+    assert {file.name for file in scripts.out.iterdir()} == {f"{job.name}.ipynb" for job in jobs}
+    assert set(descendants(os.getpid())) <= before
+
+
+def test_each_gpu_takes_one_job_at_a_time(scripts):
+    show = "print(os.environ['CUDA_VISIBLE_DEVICES'], os.environ['OMP_NUM_THREADS'])"
+    jobs = [
+        scripts.job("a", f"announce('a'); wait_for('b'); {show}", seconds=2),
+        scripts.job("b", f"announce('b'); wait_for('a'); {show}", seconds=2),
+        scripts.job("c", show),
+    ]
+    a, b, c = map(printed, run_jobs(jobs, scripts.out, Workers(8, threads=3, gpus=("4", "7"))))
+    assert {a, b} == {"4 3", "7 3"} and c in (a, b)
+
+
+def test_a_failure_is_kept_and_blocks_only_what_needs_it(scripts, capsys):
+    jobs = [
+        scripts.job("grandchild", needs=("child", "other"), seconds=0),
+        scripts.job("child", needs=("bad",), seconds=0),
+        scripts.job("bad", "print('so far'); raise ValueError('two\\nlines')", seconds=9),
+        scripts.job("other"),
+    ]
+    outcomes = run_jobs(jobs, scripts.out, Workers(1))
+    assert [(outcome.status, outcome.error) for outcome in outcomes] == [
+        ("blocked", "bad failed."),
+        ("blocked", "bad failed."),
+        ("failed", "ValueError: two lines"),
+        ("done", ""),
+    ]
+    assert printed(outcomes[2]) == "so far"
+    assert "Traceback" in outcomes[2].notebook.read_text()
+    assert not outcomes[1].notebook.exists()
+    assert "1/4 jobs done, 1 failed, 2 blocked in" in capsys.readouterr().err
+
+
+def test_a_dead_kernel_is_replaced_and_its_job_tried_once_more(scripts):
+    once = "if not Path('died').exists(): announce('died'); os._exit(3)"
+    always = "with open('tries', 'a') as f: f.write('x')\nos.kill(os.getpid(), signal.SIGKILL)"
+    jobs = [scripts.job("always", always, seconds=2), scripts.job("once", once)]
+    always, once = run_jobs(jobs, scripts.out, Workers(1))
+    assert always.status == "failed" and always.error.startswith("The kernel died: it was killed")
+    assert always.notebook.exists() and Path("tries").read_text() == "xx"
+    assert once.status == "done" and Path("died").exists()
+
+
+def test_a_kernel_that_cannot_start_says_why(scripts):
+    Path("ipykernel_launcher.py").write_text("raise ImportError('no ipykernel here')")
+    (outcome,) = run_jobs([scripts.job("a")], scripts.out, Workers(1))
+    assert outcome.status == "failed" and "no ipykernel here" in outcome.error
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_no_kernel_outlives_the_runner(scripts, stop):
+    with scripts.runner(BUSY, stderr=subprocess.DEVNULL) as runner:
+        pids = scripts.announced("busy")
+        family = descendants(runner.pid)
+        assert set(pids) < {process.pid for process in family}
+        command = psutil.Process(pids[0]).cmdline()
+        sockets = Path(command[command.index("-f") + 1]).parent
+        runner.send_signal(stop)
+        assert runner.wait(PATIENCE) == -stop
+        wait_until_gone(family)
+    assert not sockets.exists() and not list(scripts.out.iterdir())
+
+
+def test_no_kernel_outlives_a_runner_killed_as_it_starts_one(scripts):
+    with scripts.runner(BUSY, stderr=subprocess.DEVNULL) as runner:
+        wait_for(lambda: len(descendants(runner.pid)) > 1, "a kernel and its watcher")
+        family = descendants(runner.pid)
+        kill([runner])
+        wait_until_gone(family)
+
+
+def test_a_notebook_that_does_not_fit_on_the_disk_leaves_the_old_one(scripts):
+    scripts.out.mkdir()
+    (scripts.out / "job-0.ipynb").write_text("old")
+    limit = "import psutil; psutil.Process(os.getppid()).rlimit(psutil.RLIMIT_FSIZE, (999, 999))"
+    if not hasattr(psutil, "RLIMIT_FSIZE"):
+        pytest.skip("a running process's file size cannot be limited here")
+    with scripts.runner(limit, stderr=subprocess.PIPE) as runner:
+        message = runner.communicate(timeout=PATIENCE)[1]
+    assert runner.returncode == 1 and "Traceback" not in message
+    assert f"job-0 failed: Cannot write {scripts.out}/job-0.ipynb: File too large." in message
+    assert [file.read_text() for file in scripts.out.iterdir()] == ["old"]
+
+
+def test_a_terminal_shows_a_bar_with_the_jobs_own_report(scripts):
+    screen, terminal = pty.openpty()
+    termios.tcsetwinsize(terminal, (24, 100))
+    seen = bytearray()
+    os.set_blocking(screen, False)
+
+    def shows_report():
+        with suppress(BlockingIOError):
+            seen.extend(os.read(screen, 1 << 16))
+        return b"left: job-0 40% epoch 2" in seen
+
+    with scripts.runner("report(0.4, 'epoch\\n2'); wait_for('seen')", stderr=terminal) as runner:
+        wait_for(shows_report, "the report")
+        assert b"\n" not in seen and b"0/1 jobs done" in seen
+        Path("seen").touch()
+        assert runner.wait(PATIENCE) == 0
+    os.close(screen)
+    os.close(terminal)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"parameters": {"valeu": 1}}, "of script.ipynb 'valeu'. Did you mean value?"),
+        ({"parameters": {"value": Path()}}, "Parameter value of job b"),
+        ({"notebook": Path("absent.ipynb")}, "Cannot read the notebook .*absent"),
+        ({"needs": ("c",)}, "Unknown job 'c'"),
+        ({"needs": ("b",)}, "wait for each other"),
+        ({"name": "a"}, "Two jobs are named a"),
+        ({"name": "../b"}, "usable as a file name"),
+    ],
+)
+def test_a_wrong_graph_is_refused_before_anything_runs(scripts, change, message):
+    with pytest.raises(InputError, match=message):
+        run_jobs([scripts.job("a"), replace(scripts.job("b"), **change)], scripts.out, Workers(1))
+    assert not scripts.out.exists()
+
+
+def test_no_jobs_and_no_workers(tmp_path):
+    assert run_jobs([], tmp_path, Workers(1)) == []
+    with pytest.raises(InputError, match="at least 1"):
+        Workers(0)
+
+
+def test_the_longest_remaining_path_starts_first():
+    started = []
+
+    class Instant:
+        def slots(self):
+            return 1
+
+        def report(self, name):
+            return Report()
+
+        def start(self, job, folder):
+            started.append(job.name)
+            future = Future()
+            future.set_result(Outcome(job.name, "done", 0, "", job.saved_in(folder)))
+            return future
+
+    graph = {"long": ((), 30), "tail": (("train",), 9), "train": (("data",), 60), "data": ((), 1)}
+    jobs = [Job(name, Path(), {}, *rest) for name, rest in graph.items()]
+    schedule(in_order(jobs), Path(), Instant())
+    assert started == ["data", "train", "long", "tail"]
+
+
+def test_time_left_learns_from_reports_and_from_each_notebook():
+    trainings = [Job(f"train-{n}", Path("train"), {}, seconds=10) for n in range(2)]
+    rows = [Job(f"row-{n}", Path("row"), {}, seconds=10) for n in range(2)]
+    outcomes = {"row-0": Outcome("row-0", "done", 2, "", Path())}
+    running = Running(started=0)
+    running.hear(Report(0.1), now=100)
+    running.hear(Report(0.2), now=200)
+    left = time_left([*trainings, *rows], outcomes, {"train-0": running}, slots=1, now=200)
+    assert left == pytest.approx(800 + 1000 + 2)
+
+
+def test_without_a_runner_reports_are_printed_now_and_then(monkeypatch, capsys):
+    monkeypatch.delenv(progress.REPORT_FILE, raising=False)
+    progress.report(1)
+    capsys.readouterr()
+    with monkeypatch.context() as patch:
+        for second in range(41):
+            patch.setattr(progress.time, "monotonic", lambda second=second: second)
+            progress.report(second / 40, f"step {second}")
+    assert capsys.readouterr().out == "38% step 15\n75% step 30\n"
+
+
+GUARD = "from noisepose.jobs.parameters import refuse_unknown\nrefuse_unknown(globals())"
+
+
+def test_bare_papermill_refuses_a_misspelt_parameter(scripts):
+    notebook = write_notebook(Path("row.ipynb"), "row = 1\nprofile = 'demo'", GUARD)
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    options = {"stderr": subprocess.PIPE, "env": {**os.environ, "PATH": path}}
+    arguments = (notebook, "out.ipynb", "-k", "python3", "-p", "profile", "x", "-p", "rwo", 3)
+    with python("-m", "papermill", *arguments, **options) as papermill:
+        message = papermill.communicate(timeout=PATIENCE)[1]
+    assert papermill.returncode and "Unknown parameter 'rwo'. Did you mean row?" in message
+
+
+def test_the_guard_passes_right_parameters_and_interactive_sessions(tmp_path):
+    kernel = Kernel(tmp_path, {})
+
+    def statuses(*cells, interactive=False):
+        execute = run_sync(kernel.client.execute_interactive)
+        execute("get_ipython().reset()", silent=True, allow_stdin=False)
+        replies = [execute(cell, allow_stdin=interactive, stop_on_error=False) for cell in cells]
+        return {reply["content"]["status"] for reply in replies}
+
+    try:
+        kernel.connect()
+        assert statuses("row = 1", "# Parameters\nrow = 3\n", GUARD) == {"ok"}
+        assert statuses("# Parameters\nrow = 1", GUARD) == {"ok"}
+        assert statuses("row = 1", "# Parameters\nmine = 3", GUARD, interactive=True) == {"ok"}
+        assert "error" in statuses("row = 1", "# Parameters\nmine = 3", GUARD)
+    finally:
+        kernel.close()
