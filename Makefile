@@ -1,7 +1,8 @@
 # Every target sets up what it needs. `make study ARGS="--rows 1,14"` passes arguments on.
 PYTHON ?= python3
+DATA ?= ../shared/data/mpii
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
-install = uv pip install --quiet --python .venv/bin/python --editable
+install = uv pip install --quiet --compile-bytecode --python .venv/bin/python --editable
 METADATA := settings.ini setup.py pyproject.toml
 
 .PHONY: study test lab docs bench export
@@ -19,7 +20,7 @@ docs: .venv/.dev .quarto-env
 	micromamba run --prefix ./.quarto-env nbdev-docs --n-workers 1
 
 bench: .venv/.dev .peer-env
-	python nbs/benchmarks/run.py $(ARGS)
+	python nbs/benchmarks/run.py --data "$(DATA)" $(ARGS)
 
 export: .venv/.dev
 	ruff format && nbdev-export && nbdev-clean
@@ -43,5 +44,5 @@ export: .venv/.dev
 # The fastest other BM3D needs Python 3.12, so it gets an environment of its own.
 .peer-env:
 	micromamba create --yes --quiet --prefix ./$@.new --channel conda-forge python=3.12
-	uv pip install --quiet --python $@.new/bin/python numpy vapoursynth==77 vapoursynth-bm3dcpu
+	uv pip install --quiet --python $@.new/bin/python numpy vapoursynth==77 vapoursynth-bm3dcpu==2.17
 	mv $@.new $@

@@ -85,6 +85,13 @@ def test_a_failure_is_kept_and_blocks_only_what_needs_it(scripts, capsys):
     assert "1/4 jobs done, 1 failed, 2 blocked in" in capsys.readouterr().err
 
 
+def test_a_job_can_come_after_one_that_fails(scripts):
+    bad = scripts.job("bad", "announce('bad'); raise ValueError", seconds=0)
+    later = replace(scripts.job("later", "assert Path('bad').exists()", seconds=9), after=("bad",))
+    outcomes = run_jobs([later, bad], scripts.out, Workers(1))
+    assert [outcome.status for outcome in outcomes] == ["done", "failed"]
+
+
 def test_a_dead_kernel_is_replaced_and_its_job_tried_once_more(scripts):
     once = "if not Path('died').exists(): announce('died'); os._exit(3)"
     always = "with open('tries', 'a') as f: f.write('x')\nos.kill(os.getpid(), signal.SIGKILL)"

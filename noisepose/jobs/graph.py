@@ -64,7 +64,7 @@ def schedule(
                     why = fault.error if fault.status == "blocked" else f"{fault.name} failed."
                     outcomes[job.name] = Outcome(job.name, "blocked", 0, why, job.saved_in(folder))
                     waiting.remove(job)
-                elif len(ended) == len(job.needs) and len(running) < slots:
+                elif outcomes.keys() >= set(job.awaits) and len(running) < slots:
                     running[pool.start(job, folder)] = job.name
                     waiting.remove(job)
             board.show(outcomes, {name: pool.report(name) for name in running.values()}, slots)

@@ -26,6 +26,11 @@ class Job:
     parameters: dict[str, Any]  # JSON values; tuples arrive as lists
     needs: tuple[str, ...] = ()  # the names of jobs that must be done first
     seconds: float = 1.0  # a rough estimate, for the order and the time left
+    after: tuple[str, ...] = ()  # jobs that must have ended first, well or not
+
+    @property
+    def awaits(self) -> tuple[str, ...]:
+        return self.needs + self.after
 
     def __post_init__(self) -> None:
         if not self.name or set(self.name) & set("/\\\0"):
@@ -79,7 +84,7 @@ def in_order(jobs: Sequence[Job]) -> list[Job]:
             raise InputError(f"Two jobs are named {job.name}.")
         named[job.name] = job
     try:
-        order = list(TopologicalSorter({job.name: job.needs for job in jobs}).static_order())
+        order = list(TopologicalSorter({job.name: job.awaits for job in jobs}).static_order())
     except CycleError as error:
         raise InputError(f"Jobs wait for each other: {', '.join(error.args[1])}.") from None
     for name in order:
@@ -95,6 +100,6 @@ def path_lengths(
     "For each job, the time from its start to the end of the longest chain that waits for it."
     lengths = dict(seconds)
     for job in reversed(ordered):
-        for need in job.needs:
+        for need in job.awaits:
             lengths[need] = max(lengths[need], seconds[need] + lengths[job.name])
     return lengths
