@@ -13,6 +13,9 @@ from types import ModuleType
 
 import numpy as np
 import torch
+from torch import Tensor
+from torch.nn import functional
+
 from noisepose.denoisers.bm3d_presets import (
     GROUP_SIZES,
     GUIDE_RANGE,
@@ -23,9 +26,6 @@ from noisepose.denoisers.bm3d_presets import (
     Preset,
     distance_key,
 )
-from torch import Tensor
-from torch.nn import functional
-
 from ..errors import InputError, unknown
 from ..units import check_images, check_sigma
 
@@ -134,10 +134,12 @@ class BM3D:
         for sigma in sigmas:
             check_sigma(sigma)
         images, preset = images.detach(), PRESETS[self.preset]
-        results = [images.clone() for _ in sigmas]
         # With no noise to remove, the Wiener gain would be 0 / 0.
         noisy = [
             i for i, sigma in enumerate(sigmas) if preset.variances(float(sigma)).min() > 1e-12
+        ]
+        results = [
+            torch.empty_like(images) if i in noisy else images.clone() for i in range(len(sigmas))
         ]
         if not noisy:
             return results

@@ -6,8 +6,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
+from typing import Any
 
 import numpy as np
+from numba import njit, types
+from numpy.typing import NDArray
+
 from noisepose.denoisers.bm3d_presets import (
     CODE_ROW,
     DCT,
@@ -18,97 +23,157 @@ from noisepose.denoisers.bm3d_presets import (
     RADIUS,
 )
 from noisepose.denoisers.bm3d_vectors import (
+    FLOAT,
+    INT32,
     Memory,
     Value,
     aligned_zeros,
     traced,
+    transpose,
     variable,
     weighted_sum,
     when_equal,
 )
-from numba import njit, types
-from numpy.typing import NDArray
 
 # %% auto #0
-__all__ = ['ACROSS', 'DOWN', 'AREA', 'RING', 'WINDOW', 'filter_strip', 'normalise']
+__all__ = ['ANGLES', 'TAN', 'COS', 'ROOT_HALF', 'STRETCH', 'AREA', 'NOISE_GAINS', 'RUNS', 'RING', 'WINDOW', 'filter_strip',
+           'normalise']
 
 # %% ../../nbs/denoisers/bm3d_filter.ipynb #cc842a90
-ACROSS = DCT * np.sqrt(PATCH)
-DOWN = DCT / np.sqrt(PATCH)
+ANGLES = np.arange(4) * np.pi / 16
+TAN, COS = np.tan(ANGLES), np.cos(ANGLES)
+ROOT_HALF = np.sqrt(0.5)
+STRETCH = np.array([1, *ROOT_HALF / COS[1:], 1, *ROOT_HALF / COS[:0:-1]])
 
 # %% ../../nbs/denoisers/bm3d_filter.ipynb #9757b6cb
+def _butterfly(a: Value, b: Value, factor: Any = None) -> tuple[Value, Value]:
+    "`a ± factor * b`."
+    return (a + b, a - b) if factor is None else (a + b * factor, a + b * -factor)
+
+
+def _rotate(a: Value, b: Value, angle: int) -> tuple[Value, Value]:
+    return a + b * TAN[angle], a * TAN[angle] - b
+
+# %% ../../nbs/denoisers/bm3d_filter.ipynb #60663f51
 def _dct(x: Sequence[Value]) -> list[Value]:
-    even, odd = [x[i] + x[7 - i] for i in range(4)], [x[i] - x[7 - i] for i in range(4)]
-    outer, inner = even[0] + even[3], even[1] + even[2]
-    slopes = [even[0] - even[3], even[1] - even[2]]
-    spectrum = {0: outer + inner, 4: outer - inner}
-    spectrum |= {u: weighted_sum(slopes, ACROSS[u, :2]) for u in (2, 6)}
-    spectrum |= {u: weighted_sum(odd, ACROSS[u, :4]) for u in (1, 3, 5, 7)}
-    return [spectrum[u] for u in range(PATCH)]
+    even, odd = zip(*(_butterfly(x[i], x[7 - i]) for i in range(4)), strict=True)
+    outer, outer_slope = _butterfly(even[0], even[3])
+    inner, inner_slope = _butterfly(even[1], even[2])
+    c0, c4 = _butterfly(outer, inner)
+    c2, c6 = _rotate(outer_slope, inner_slope, 2)
+
+    plus, minus = _butterfly(odd[1], odd[2])
+    a, b = _butterfly(odd[0], plus, ROOT_HALF)
+    c, d = _butterfly(odd[3], minus, -ROOT_HALF)
+    c1, c7 = _rotate(a, d, 1)
+    c3, c5 = b - c * TAN[3], b * TAN[3] + c
+    return [c0, c1, c2, c3, c4, c5, c6, c7]
 
 
 def _inverse_dct(spectrum: Sequence[Value]) -> list[Value]:
-    outer, inner = spectrum[0] + spectrum[4], spectrum[0] - spectrum[4]
-    slopes = [weighted_sum(spectrum[2::4], ACROSS[2::4, i]) for i in range(2)]
-    even = [outer + slopes[0], inner + slopes[1], inner - slopes[1], outer - slopes[0]]
-    odd = [weighted_sum(spectrum[1::2], ACROSS[1::2, i]) for i in range(4)]
-    return [even[i] + odd[i] for i in range(4)] + [even[i] - odd[i] for i in (3, 2, 1, 0)]
+    c0, c1, c2, c3, c4, c5, c6, c7 = spectrum
+    outer, inner = _butterfly(c0, c4)
+    outer_slope, inner_slope = _rotate(c2, c6, 2)
+    even0, even3 = _butterfly(outer, outer_slope, STRETCH[2] ** -2)
+    even1, even2 = _butterfly(inner, inner_slope, STRETCH[2] ** -2)
 
-# %% ../../nbs/denoisers/bm3d_filter.ipynb #aa98c8b7
+    a, d = _rotate(c1, c7, 1)
+    b, c = c3 + c5 * TAN[3], c5 - c3 * TAN[3]
+    odd0, plus = _butterfly(a, b, (STRETCH[1] / STRETCH[3]) ** 2)
+    odd3, minus = _butterfly(d, c, (STRETCH[1] / STRETCH[3]) ** 2)
+    odd1, odd2 = _butterfly(plus, minus)
+    factors = np.array([1, ROOT_HALF, ROOT_HALF, 1]) * STRETCH[1] ** -2
+    pairs = list(map(_butterfly, (even0, even1, even2, even3), (odd0, odd1, odd2, odd3), factors))
+    return [left for left, _ in pairs] + [right for _, right in reversed(pairs)]
+
+# %% ../../nbs/denoisers/bm3d_filter.ipynb #a1d0b393
 def _hadamard(x: Sequence[Value]) -> list[Value]:
     if len(x) == 1:
         return list(x)
     half = len(x) // 2
-    pairs = list(zip(_hadamard(x[:half]), _hadamard(x[half:]), strict=True))
-    return [a + b for a, b in pairs] + [a - b for a, b in pairs]
-
-# %% ../../nbs/denoisers/bm3d_filter.ipynb #0c33344c
-AREA = PATCH * PATCH
+    pairs = list(map(_butterfly, _hadamard(x[:half]), _hadamard(x[half:])))
+    return [total for total, _ in pairs] + [difference for _, difference in pairs]
 
 # %% ../../nbs/denoisers/bm3d_filter.ipynb #ebf8930e
+AREA = PATCH * PATCH
+NOISE_GAINS = np.float32(AREA * np.outer(STRETCH, STRETCH) ** 2)  # of both DCTs, on a variance
+RUNS = (8, 4)  # in a full group, in each step: the fastest that we measured
+
+# %% ../../nbs/denoisers/bm3d_filter.ipynb #cc8d7189
+def _hadamard_in_place(spectra: Memory, run: int) -> None:
+    for frequency in spectra.loop(PATCH if run > 1 else 0):
+        stack = spectra + frequency * PATCH
+        vectors = [stack.vector(patch * AREA) for patch in range(run)]
+        for patch, vector in enumerate(_hadamard(vectors)):
+            stack[patch * AREA] = vector
+
+
+def _transform(ring: Memory, patches: Memory, run: int, spectra: Memory) -> None:
+    "Fill `spectra` from one run of patches."
+    for patch in patches.loop(run):
+        source, target = ring + patches[patch], spectra + patch * AREA
+        for u, vector in enumerate(_dct([source.vector(x * PATCH) for x in range(PATCH)])):
+            target[u * PATCH] = vector
+    _hadamard_in_place(spectra, run)
+
+
+def _put_back(spectra: Memory, run: int, patches: Memory, weight: Value, ring: Memory) -> None:
+    "Add one run of patches to the ring."
+    window = [(weight * fade).spread() for fade in KAISER]
+    _hadamard_in_place(spectra, run)
+    for patch in patches.loop(run):
+        source, target = spectra + patch * AREA, ring + patches[patch]
+        for x, column in enumerate(_inverse_dct([source.vector(u * PATCH) for u in range(PATCH)])):
+            target[x * PATCH] = target.vector(x * PATCH) + column * window[x]
+
+# %% ../../nbs/denoisers/bm3d_filter.ipynb #e1783cae
+def _shrink(stack: Memory, pilot: Memory | None, places: range, noise: Value) -> Value:
+    "Transform across the runs, shrink and transform back. Returns the sum of squared gains."
+    noisy = _hadamard([stack.vector(at) for at in places])
+    if pilot is None:
+        kept = [noise < c * c for c in noisy]
+        shrunk = [c.where(keep, 0) for c, keep in zip(noisy, kept, strict=True)]
+        minus_count = reduce(Value.__add__, (keep.convert("sext", INT32) for keep in kept))
+        energy = minus_count.convert("sitofp", FLOAT) * -1
+    else:
+        gains = [b * b / (b * b + noise) for b in _hadamard([pilot.vector(at) for at in places])]
+        shrunk = [c * gain for c, gain in zip(noisy, gains, strict=True)]
+        energy = weighted_sum(gains, gains)
+    for at, vector in zip(places, _hadamard(shrunk), strict=True):
+        stack[at] = vector
+    return energy
+
+# %% ../../nbs/denoisers/bm3d_filter.ipynb #da9742a2
 def _filter_group(
     size: int,
     rings: Sequence[Memory],  # the noisy plane, and in step 2 the first estimate
     sums: Memory,  # the ring that receives the result
     patches: Memory,  # where each patch starts in the rings
     spectra: Memory,  # scratch
-    noise: Value,  # step 1: the squared threshold; step 2: the variance
+    noise: Memory,  # for each frequency: the squared threshold, or the variance
 ) -> Value:  # the group's weight
     wiener = len(rings) == 2
-    level = (noise * size).spread()
+    runs = min(size, RUNS[wiener])
+    run = size // runs
     for index, ring in enumerate(rings):
-        for patch in patches.loop(size):
-            source, target = ring + patches[patch], spectra + (patch + index * size) * AREA
-            for u, vector in enumerate(_dct([source.vector(x * PATCH) for x in range(PATCH)])):
-                target[u * PATCH] = vector
+        for first in (number * run for number in patches.loop(runs)):
+            _transform(ring, patches + first, run, spectra + (first + index * size) * AREA)
 
-    energy = variable(level.like(0))
+    energy = variable(noise.vector().like(0))
     for frequency in spectra.loop(PATCH):
-        stack = spectra + frequency * PATCH
-        noisy, *pilot = (
-            _hadamard([stack.vector((index * size + patch) * AREA) for patch in range(size)])
-            for index in range(len(rings))
-        )
-        if wiener:
-            gains = [b * b / (b * b + level) for b in pilot[0]]
-            shrunk = [c * gain for c, gain in zip(noisy, gains, strict=True)]
-            energy[0] += weighted_sum(gains, gains)
-        else:
-            kept = [level < c * c for c in noisy]
-            shrunk = [c.where(keep, 0) for c, keep in zip(noisy, kept, strict=True)]
-            energy[0] += sum((level.like(1).where(keep, 0) for keep in kept), level.like(0))
-        for patch, vector in enumerate(_hadamard(shrunk)):
-            stack[patch * AREA] = vector
+        level = noise.vector(frequency * PATCH) * size
+        for patch in spectra.loop(run):
+            stack = spectra + patch * AREA + frequency * PATCH
+            pilot = stack + size * AREA if wiener else None
+            energy[0] += _shrink(stack, pilot, range(0, size * AREA, run * AREA), level)
 
-    weight = noise.like(1) / energy[0].reduce(Value.__add__).maximum(ENERGY_FLOORS[wiener])
-    window = [(weight * (fade / size)).spread() for fade in KAISER]
-    for patch in patches.loop(size):
-        source, target = spectra + patch * AREA, sums + patches[patch]
-        for x, column in enumerate(_inverse_dct([source.vector(u * PATCH) for u in range(PATCH)])):
-            target[x * PATCH] = target.vector(x * PATCH) + column * window[x]
+    total = energy[0].reduce(Value.__add__).maximum(ENERGY_FLOORS[wiener])
+    weight = total.like(1) / total
+    for first in (number * run for number in patches.loop(runs)):
+        _put_back(spectra + first * AREA, run, patches + first, weight * (1 / (size * AREA)), sums)
     return weight
 
-# %% ../../nbs/denoisers/bm3d_filter.ipynb #e1783cae
+# %% ../../nbs/denoisers/bm3d_filter.ipynb #24446120
 @traced(types.float32)
 def _filter_any_group(
     count: Value,
@@ -118,36 +183,66 @@ def _filter_any_group(
     sums: Memory,
     patches: Memory,
     spectra: Memory,
-    noise: Value,
+    noise: Memory,
 ) -> Value:
-    weight = variable(noise)
+    weight = variable(noise[0])
     for index, rings in enumerate([[noisy], [noisy, pilot]]):
         for size in (2**power for power in range(GROUP_SIZES[index].bit_length())):
             with when_equal(step, index), when_equal(count, size):
                 weight[0] = _filter_group(size, rings, sums, patches, spectra, noise)
     return weight[0]
 
-# %% ../../nbs/denoisers/bm3d_filter.ipynb #eede7185
-@traced()
-def _enter_row(plane: Memory, start: Value, pitch: Value, width: Value, ring: Memory) -> None:
-    for x in ring.loop(width):
-        pixels = [plane[start + x + pitch * y].spread() for y in range(PATCH)]
-        ring[x * PATCH] = weighted_sum(pixels, DOWN.T)
-
-
-@traced()
-def _leave_row(ring: Memory, width: Value, waiting: Memory, pixels: Memory) -> None:
-    for x in ring.loop(width):
-        spectrum = [ring[x * PATCH + v].spread() for v in range(PATCH)]
-        column = waiting.vector(x * PATCH) + weighted_sum(spectrum, DOWN * KAISER)
-        pixels[x] += column.first()
-        waiting[x * PATCH] = column.shuffle(range(1, PATCH + 1))
-        ring[x * PATCH] = column.like(0)
-
-# %% ../../nbs/denoisers/bm3d_filter.ipynb #58545e80
+# %% ../../nbs/denoisers/bm3d_filter.ipynb #8f5d0306
 RING = 2 * RADIUS + 1
 
-# %% ../../nbs/denoisers/bm3d_filter.ipynb #8f5d0306
+# %% ../../nbs/denoisers/bm3d_filter.ipynb #e9a95c6e
+@traced()
+def _enter_row(pixels: Memory, pitch: Value, width: Value, ring: Memory) -> None:
+    for chunk in ring.loop((width + 7) / PATCH):
+        x = (chunk * PATCH).minimum(width - PATCH)  # the last eight columns may overlap
+        pixels.prefetch(x + pitch * PATCH)
+        spectrum = _dct([pixels.vector(x + pitch * y) for y in range(PATCH)])
+        for offset, column in enumerate(transpose(spectrum)):
+            ring[(x + offset) * PATCH] = column
+
+
+@traced()
+def _leave_row(ring: Memory, width: Value, waiting: Memory, finished: Memory) -> None:
+    for chunk in ring.loop((width + 7) / PATCH):
+        columns, rows = ring + chunk * AREA, waiting + chunk * AREA
+        pixels = _inverse_dct(transpose([columns.vector(x * PATCH) for x in range(PATCH)]))
+        for y, row in enumerate(pixels):
+            target = rows + (y - 1) * PATCH if y else finished + chunk * PATCH
+            target[0] = rows.vector(y * PATCH) + row * KAISER[y]
+            columns[y * PATCH] = row.like(0)
+
+
+@traced()
+def _locate(codes: Memory, count: Value, top: Value, left: Value, span: Value, out: Memory) -> None:
+    "Where patches start in the rings, given the ring's row and column at their window's corner."
+    top, left, span = (number.convert("trunc", INT32) for number in (top, left, span))
+    for chunk in codes.loop((count + 7) / PATCH):
+        code = codes.vector(chunk * PATCH).convert("zext", INT32)
+        row = code / CODE_ROW + top
+        row = row.where(row < RING, row - RING)
+        out[chunk * PATCH] = row * span + ((code & CODE_ROW - 1) + left) * PATCH
+
+# %% ../../nbs/denoisers/bm3d_filter.ipynb #ddd35562
+@traced()
+def _prefetch(row: Memory, start: Value, count: Value) -> None:
+    for line in row.loop(count / 16 + 2):
+        row.prefetch(start + line * 16)
+
+
+@njit(cache=__name__ != "__main__", _nrt=False)
+def _move(source: NDArray[np.float32], target: NDArray[np.float32], pitch: int) -> None:
+    "Add a finished row to the picture, and clear it."
+    _prefetch((target, pitch, len(target)))
+    for x in range(len(target)):
+        target[x] += source[x]
+        source[x] = 0
+
+# %% ../../nbs/denoisers/bm3d_filter.ipynb #672f0d3f
 @njit(cache=__name__ != "__main__", nogil=True)
 def filter_strip(
     step: int,  # 0 thresholds, 1 applies the Wiener filter
@@ -167,48 +262,46 @@ def filter_strip(
     height, pitch = noisy.shape
     left = max(xs[first] - RADIUS, 0)
     width = min(xs[stop - 1] + RADIUS + PATCH, pitch) - left
-    span = (width | 1) * PATCH  # of a row in a ring; odd, so that rows spread over the cache
+    span = (
+        width + PATCH | 1
+    ) * PATCH  # of a row in a ring; odd, so that rows spread over the cache
     noisy_ring, pilot_ring = aligned_zeros(RING * span), aligned_zeros(step * RING * span)
     sums, waiting = aligned_zeros(RING * span), aligned_zeros(span)
     weight_ring = aligned_zeros(RING * span // PATCH)
     spectra = aligned_zeros(2 * codes.shape[2] * AREA)
-    patches, row_starts = np.empty(codes.shape[2], np.uint64), np.empty(RING, np.int64)
+    patches, finished = np.empty(codes.shape[2], np.int32), aligned_zeros(span // PATCH)
+
+    levels = noise * NOISE_GAINS
 
     row = 0
     for y in range(-RADIUS, height + RADIUS):
         entering, leaving = y + RADIUS, y - RADIUS
         if entering <= height - PATCH:
-            start, at = entering * pitch + left, entering % RING * span
-            _enter_row((noisy, start, pitch, width, noisy_ring[at:]))
+            at = entering % RING * span
+            _enter_row((noisy[entering, left:], pitch, width, noisy_ring[at:]))
             if step:
-                _enter_row((pilot, start, pitch, width, pilot_ring[at:]))
+                _enter_row((pilot[entering, left:], pitch, width, pilot_ring[at:]))
 
+        top = leaving % RING
         if row < len(ys) and y == ys[row]:
-            for index in range(RING):
-                row_starts[index] = (leaving + index) % RING * span
             for column in range(first, stop):
-                count, window = np.int64(counts[row, column]), xs[column] - RADIUS - left
-                for index in range(count):
-                    down, across = divmod(codes[row, column, index], CODE_ROW)
-                    patches[index] = row_starts[np.uint64(down)] + (window + across) * PATCH
+                count = np.int64(counts[row, column])
+                _locate((codes[row, column], count, top, xs[column] - RADIUS - left, span, patches))
                 rings = (noisy_ring, pilot_ring, sums)
-                weight = _filter_any_group((count, step, *rings, patches, spectra, noise))
+                weight = _filter_any_group((count, step, *rings, patches, spectra, levels))
                 for index in range(count):
-                    weight_ring[patches[index] // np.uint64(PATCH)] += weight
+                    weight_ring[np.uint32(patches[index]) >> np.uint32(3)] += weight
             row += 1
 
         if leaving >= 0:
-            at = leaving % RING * span
-            _leave_row((sums[at:], width, waiting, total[leaving, left:]))
-            source, target = weight_ring[at // PATCH :], weights[leaving, left:]
-            for x in range(width):
-                target[x] += source[x]
-                source[x] = 0
+            _leave_row((sums[top * span :], width, waiting, finished))
+            _move(finished, total[leaving, left : left + width], pitch)
+            _move(weight_ring[top * span // PATCH :], weights[leaving, left : left + width], pitch)
 
-# %% ../../nbs/denoisers/bm3d_filter.ipynb #932674b5
+# %% ../../nbs/denoisers/bm3d_filter.ipynb #9a295659
 WINDOW = KAISER.astype(np.float32)
 
-# %% ../../nbs/denoisers/bm3d_filter.ipynb #ddd35562
+# %% ../../nbs/denoisers/bm3d_filter.ipynb #2a5c87f4
 @njit(cache=__name__ != "__main__", nogil=True, error_model="numpy")
 def normalise(total: NDArray[np.float32], weights: NDArray[np.float32]) -> None:
     "Turn `total` into the estimate, in place."

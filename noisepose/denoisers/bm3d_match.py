@@ -29,11 +29,11 @@ from noisepose.denoisers.bm3d_vectors import (
     Value,
     aligned_zeros,
     traced,
-    variable,
+    transpose,
 )
 
 # %% auto #0
-__all__ = ['BLOCK', 'BLOCKS', 'SIDE', 'CANDIDATES', 'HALF', 'MARGIN', 'NO_MATCH', 'RANKED_AT_ONCE', 'match_rows']
+__all__ = ['BLOCK', 'BLOCKS', 'SIDE', 'CANDIDATES', 'HALF', 'MARGIN', 'SPAN', 'PITCH', 'NO_MATCH', 'match_area']
 
 # %% ../../nbs/denoisers/bm3d_match.ipynb #2da60cf1
 BLOCK = LANES * LANES  # candidates in a block
@@ -42,16 +42,17 @@ SIDE = BLOCKS * LANES  # of the window, with one row and one column to spare
 CANDIDATES = SIDE * SIDE
 HALF = PATCH // 2
 MARGIN = RADIUS + 2 * STRIDE  # around the tables: the search, and the warm-up described below
+SPAN = 64  # the most references along each side of one call
+PITCH = 19 * 16  # of the tables: an odd number of cache lines, and fixed, so offsets are constants
 NO_MATCH = 2**31 - 1  # the key of a candidate that lies outside the window or the image
 
-# %% ../../nbs/denoisers/bm3d_match.ipynb #783f4f9b
+# %% ../../nbs/denoisers/bm3d_match.ipynb #e4c836a2
 @njit(cache=__name__ != "__main__", nogil=True)
 def _tables(guide: NDArray[np.int16]) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
     "Pairs of pixels and the energy of every patch, with a margin all round."
     height, width = guide.shape
-    pitch = (width + 2 * MARGIN + 31) // 32 * 32 + 16  # an odd number of cache lines
-    pairs = np.zeros((height + 2 * MARGIN, pitch), np.int32)
-    energies = np.zeros((height + 2 * MARGIN, pitch), np.int32)
+    pairs = np.zeros((height + 2 * MARGIN, PITCH), np.int32)
+    energies = np.zeros((height + 2 * MARGIN, PITCH), np.int32)
     columns = np.zeros(width, np.int32)  # the energy of the last eight rows of each column
     for y in range(height):
         row, leaving = guide[y], guide[max(y - PATCH, 0)]
@@ -66,7 +67,7 @@ def _tables(guide: NDArray[np.int16]) -> tuple[NDArray[np.int32], NDArray[np.int
                 total[x] += part[x]
     return pairs, energies
 
-# %% ../../nbs/denoisers/bm3d_match.ipynb #e4c836a2
+# %% ../../nbs/denoisers/bm3d_match.ipynb #5d38141e
 def _multiply_pairs(left: Value, right: Value) -> Value:
     "In each lane, the dot product of two pairs of 16-bit integers."
     wide_left, wide_right = (
@@ -76,24 +77,23 @@ def _multiply_pairs(left: Value, right: Value) -> Value:
     products = wide_left * wide_right
     return products.shuffle(range(0, 2 * LANES, 2)) + products.shuffle(range(1, 2 * LANES, 2))
 
-# %% ../../nbs/denoisers/bm3d_match.ipynb #5d38141e
-def _add_column(sums: list[Value], reference: Memory, block: Memory, pitch: Value) -> list[Value]:
+# %% ../../nbs/denoisers/bm3d_match.ipynb #5efbef09
+def _add_column(sums: list[Value], reference: Memory, block: Memory) -> list[Value]:
     "Add one column's products to the sums of a block of candidates."
-    pixels = [reference[pitch * row].spread() for row in range(HALF)]
+    pixels = [reference[PITCH * row].spread() for row in range(HALF)]
     sums = list(sums)
     for row in range(LANES + HALF - 1):  # each row is loaded once and serves four candidates
-        loaded = block.vector(pitch * row)
+        loaded = block.vector(PITCH * row)
         for candidate in range(max(row - HALF + 1, 0), min(row + 1, LANES)):
             sums[candidate] += _multiply_pairs(loaded, pixels[row - candidate])
     return sums
 
-# %% ../../nbs/denoisers/bm3d_match.ipynb #5efbef09
+# %% ../../nbs/denoisers/bm3d_match.ipynb #4838b6db
 @traced()
 def _score_block(
     pairs: Memory,
     energies: Memory,
-    pitch: Value,  # the length of a row of those tables
-    reference: Value,  # where the reference lies in them
+    reference: Value,  # where the reference lies in those tables
     first: Value,  # and the block's first candidate
     older: Memory,  # the products over the reference's columns 0 to 2; left holding 6 to 8
     newer: Memory,  # and over 3 to 5
@@ -109,46 +109,45 @@ def _score_block(
     own_energy = energies[reference].spread()
     sums = [column_code.like(0)] * LANES
     for column in (6, 7):
-        sums = _add_column(sums, pairs + reference + column, pairs + first + column, pitch)
+        sums = _add_column(sums, pairs + reference + column, pairs + first + column)
+        for row in range(LANES):  # overwritten below, but it stops LLVM from reordering the sums
+            keys[at + row * LANES] = sums[row]
     for row in range(LANES):
         product = older.vector(at + row * LANES) + newer.vector(at + row * LANES) + sums[row]
-        distance = energies.vector(first + pitch * row) + own_energy - product * 2
+        distance = energies.vector(first + PITCH * row) + own_energy - product * 2
         bits = distance.convert("sitofp", FLOAT).convert("bitcast", INT32)
         code = column_code | row_codes[block_row * LANES + row]
         # Outside the image a distance can be negative, so the sign goes too.
         keys[at + row * LANES] = bits & (NO_MATCH - CODE_MASK) | code
-    sums = _add_column(sums, pairs + reference + 8, pairs + first + 8, pitch)
+    sums = _add_column(sums, pairs + reference + 8, pairs + first + 8)
     for row in range(LANES):
         older[at + row * LANES] = sums[row]
 
-# %% ../../nbs/denoisers/bm3d_match.ipynb #1493b760
-def _ranks(keys: Memory, count: Value | int, vectors: list[Value]) -> list[Value]:
-    "For each lane of each vector, how many of the keys are smaller."
-    ranks = [variable(vector.like(0)) for vector in vectors]
-    for index in keys.loop(count):
-        key = keys[index].spread()
-        for rank, vector in zip(ranks, vectors, strict=True):
-            rank[0] -= (key < vector).convert("sext", INT32)  # true is -1
-    return [rank[0] for rank in ranks]
-
 # %% ../../nbs/denoisers/bm3d_match.ipynb #af78914e
-@traced(types.int32)
-def _bound(keys: Memory, size: Value, scratch: Memory) -> Value:
-    "A key that at least `size` candidates lie under."
-    places = range(0, BLOCK, LANES)
-    minima = [
-        reduce(Value.minimum, (keys.vector(at) for at in range(place, CANDIDATES, BLOCK)))
-        for place in places
-    ]
-    for place, vector in zip(places, minima, strict=True):
-        scratch[place] = vector
-    bounds = [
-        vector.like(NO_MATCH).where(rank < size.convert("trunc", INT32), vector)
-        for vector, rank in zip(minima, _ranks(scratch, BLOCK, minima), strict=True)
-    ]
-    return reduce(Value.minimum, bounds).reduce(Value.minimum)
+@traced()
+def _sort_block(keys: Memory) -> None:
+    "Sort 64 keys in place. Meanwhile key `n` lives in vector `n % 8`, which saves shuffles."
+    rows = [keys.vector(at) for at in range(0, BLOCK, LANES)]
+    for length in (2, 4, 8, 16, 32, 64):  # merge sorted lists into lists of this length
+        for gap in (length >> shift for shift in range(1, length.bit_length())):
+            # Key n meets key n ^ flip, and the one without the bit `gap` takes the smaller.
+            lane_flip, row_flip = divmod(length - 1 if 2 * gap == length else gap, LANES)
+            partners = [
+                rows[i ^ row_flip].shuffle(np.arange(LANES) ^ lane_flip) for i in range(LANES)
+            ]
+            for i, (row, partner) in enumerate(zip(rows, partners, strict=True)):
+                picks = [lane + LANES * bool((lane * LANES + i) & gap) for lane in range(LANES)]
+                rows[i] = row.minimum(partner).shuffle(picks, row.maximum(partner))
+    for i, row in enumerate(transpose(rows)):
+        keys[i * LANES] = row
 
 # %% ../../nbs/denoisers/bm3d_match.ipynb #35fbf7da
+@traced()
+def _least_of_blocks(keys: Memory, least: Memory) -> None:
+    blocks = (keys.vector(at, BLOCK) for at in range(0, CANDIDATES, BLOCK))
+    least[0] = reduce(Value.minimum, blocks)
+
+# %% ../../nbs/denoisers/bm3d_match.ipynb #69ecf29c
 @traced(types.int64)
 def _mask_under(keys: Memory, start: Value, bound: Value) -> Value:
     "A bit for each key of a block: is it under the bound?"
@@ -160,28 +159,19 @@ def _mask_under(keys: Memory, start: Value, bound: Value) -> Value:
 def _lowest_bit(mask: Value) -> Value:
     return mask.new(mask.builder.cttz(mask.llvm, ir.IntType(1)(1)))
 
-
-RANKED_AT_ONCE = 3 * LANES
-
-
-@traced()
-def _rank_some(keys: Memory, count: Value, start: Value, ranks: Memory) -> None:
-    places = [start + place for place in range(0, RANKED_AT_ONCE, LANES)]
-    for place, rank in zip(places, _ranks(keys, count, [*map(keys.vector, places)]), strict=True):
-        ranks[place] = rank
-
-# %% ../../nbs/denoisers/bm3d_match.ipynb #69ecf29c
+# %% ../../nbs/denoisers/bm3d_match.ipynb #af72dc50
 @njit(cache=__name__ != "__main__", _nrt=False)
 def _choose(
     keys: NDArray[np.int32],
     limit: int,  # the lowest key that is too far
     shortlist: NDArray[np.int32],  # scratch
-    ranks: NDArray[np.int32],  # scratch
     group: NDArray[np.int16],  # receives the codes, nearest first
 ) -> int:
     "Fill one group, and return how many of its patches count: a power of two."
     size = len(group)
-    bound = min(_bound((keys, size, shortlist)), limit)
+    _least_of_blocks((keys, shortlist))
+    _sort_block((shortlist,))
+    bound = min(shortlist[size], limit)
     count = 0
     for start in range(0, CANDIDATES, BLOCK):
         mask = _mask_under((keys, start, bound))
@@ -189,18 +179,18 @@ def _choose(
             shortlist[np.uint64(count)] = keys[np.uint64(start + _lowest_bit((mask,)))]
             count += 1
             mask &= mask - 1
-    for start in range(0, count, RANKED_AT_ONCE):
-        _rank_some((shortlist, count, start, ranks))
-    ordered = ranks[CANDIDATES:]
-    for index in range(count):
-        ordered[np.uint64(ranks[index])] = shortlist[index]
+    for index in range(BLOCK):
+        shortlist[np.uint64(count + index)] = NO_MATCH
+    # A long shortlist is sorted from its end, each round carrying the best 32 forwards.
+    for start in range(max(count - 33, 0) // 32 * 32, -1, -32):
+        _sort_block((shortlist[start:],))
     for index in range(size):
-        group[index] = ordered[index] & CODE_MASK
+        group[index] = shortlist[index] & CODE_MASK
     while size > count:
         size //= 2
     return size
 
-# %% ../../nbs/denoisers/bm3d_match.ipynb #18c35bcc
+# %% ../../nbs/denoisers/bm3d_match.ipynb #9f77d5b6
 @njit(cache=__name__ != "__main__", _nrt=False)
 def _label(codes: NDArray[np.int32], position: int, last: int, step: int) -> None:
     "The codes along one side of the window around `position`."
@@ -208,23 +198,23 @@ def _label(codes: NDArray[np.int32], position: int, last: int, step: int) -> Non
         inside = index <= 2 * RADIUS and 0 <= position + index - RADIUS <= last
         codes[index] = index * step if inside else NO_MATCH
 
-# %% ../../nbs/denoisers/bm3d_match.ipynb #9f77d5b6
+# %% ../../nbs/denoisers/bm3d_match.ipynb #63f12a56
 @njit(cache=__name__ != "__main__", nogil=True)
-def match_rows(
-    guide: NDArray[np.int16],  # (H, W): the rows of the image that these references can reach
+def match_area(
+    guide: NDArray[np.int16],  # (H, W): the part of the image that these references can reach
     ys: NDArray[np.int64],  # the references' rows in `guide`
-    xs: NDArray[np.int64],  # and their columns
+    xs: NDArray[np.int64],  # and their columns, `SPAN` at most
     limit: int,  # the lowest key that is too far
-    codes: NDArray[np.int16],  # (len(ys), len(xs), group size), filled here
-    counts: NDArray[np.uint8],  # (len(ys), len(xs)), filled here
-) -> None:
+    size: int,  # the most patches in a group
+) -> tuple[NDArray[np.int16], NDArray[np.uint8]]:  # each group's codes, and how many count
     "Find the group of each reference."
     height, width = guide.shape
+    codes = np.empty((len(ys), len(xs), size), np.int16)
+    counts = np.empty((len(ys), len(xs)), np.uint8)
     pairs, energies = _tables(guide)
-    pitch = pairs.shape[1]
-    work = aligned_zeros(6 * CANDIDATES + 2 * BLOCK).view(np.int32)
+    work = aligned_zeros(4 * CANDIDATES + BLOCK).view(np.int32)
     older, newer, keys = work, work[CANDIDATES:], work[2 * CANDIDATES :]
-    shortlist, ranks = work[3 * CANDIDATES :], work[4 * CANDIDATES + BLOCK :]
+    shortlist = work[3 * CANDIDATES :]
     row_codes, column_codes = np.empty(SIDE, np.int32), np.empty(SIDE, np.int32)
     block, place = divmod(RADIUS, LANES)
     centre = block * (BLOCKS + 1) * BLOCK + place * (LANES + 1)
@@ -238,12 +228,13 @@ def match_rows(
             _label(column_codes, x, width - PATCH, 1)
             follows = column > 0 and x == xs[column - 1] + STRIDE
             for left in range(x if follows else x - 2 * STRIDE, x + 1, STRIDE):
-                reference = (y + MARGIN) * pitch + left + MARGIN
+                reference = (y + MARGIN) * PITCH + left + MARGIN
                 for i in range(top, bottom):
                     for j in range(BLOCKS):
-                        first = reference + (i * LANES - RADIUS) * pitch + j * LANES - RADIUS
-                        tables = (pairs, energies, pitch, reference, first)
+                        first = reference + (i * LANES - RADIUS) * PITCH + j * LANES - RADIUS
+                        tables = (pairs, energies, reference, first)
                         _score_block((*tables, older, newer, row_codes, column_codes, keys, i, j))
                 older, newer = newer, older
             keys[centre] = REFERENCE_CODE - 2**31  # the reference comes first, even among equals
-            counts[row, column] = _choose(keys, limit, shortlist, ranks, codes[row, column])
+            counts[row, column] = _choose(keys, limit, shortlist, codes[row, column])
+    return codes, counts

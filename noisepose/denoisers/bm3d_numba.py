@@ -11,17 +11,17 @@ from itertools import product
 
 import numpy as np
 import torch
-from .bm3d_filter import filter_strip, normalise
-from .bm3d_match import match_rows
-from .bm3d_presets import PATCH, RADIUS, STRIDE, reference_positions
 from numpy.typing import NDArray
 from torch import Tensor
 
+from .bm3d_filter import filter_strip, normalise
+from .bm3d_match import SPAN, match_area
+from .bm3d_presets import PATCH, RADIUS, STRIDE, reference_positions
+
 # %% auto #0
-__all__ = ['BAND', 'STRIP', 'working_device', 'match', 'collaborate']
+__all__ = ['STRIP', 'working_device', 'match', 'collaborate']
 
 # %% ../../nbs/denoisers/bm3d_numba.ipynb #e0fe572d
-BAND = 32  # rows of references that are matched in one task
 STRIP = 32  # columns of references that are filtered in one task
 
 # %% ../../nbs/denoisers/bm3d_numba.ipynb #2d3b31e5
@@ -51,13 +51,17 @@ def match(
     codes = np.empty((len(guide), len(ys), len(xs), size), np.int16)
     counts = np.empty(codes.shape[:3], np.uint8)
 
-    def match_band(image: int, first: int) -> None:
-        band = slice(first, first + BAND)
-        top, bottom = max(ys[first] - RADIUS, 0), ys[band][-1] + RADIUS + PATCH
-        rows = planes[image, top:bottom]
-        match_rows(rows, ys[band] - top, xs, limit, codes[image, band], counts[image, band])
+    def reach(positions: NDArray[np.int64]) -> slice:
+        return slice(max(positions[0] - RADIUS, 0), positions[-1] + RADIUS + PATCH)
 
-    _run(match_band, range(len(guide)), range(0, len(ys), BAND))
+    def match_one(image: int, row: int, column: int) -> None:
+        rows, columns = slice(row, row + SPAN), slice(column, column + SPAN)
+        down, across = reach(ys[rows]), reach(xs[columns])
+        area = np.ascontiguousarray(planes[image, down, across])
+        found = match_area(area, ys[rows] - down.start, xs[columns] - across.start, limit, size)
+        codes[image, rows, columns], counts[image, rows, columns] = found
+
+    _run(match_one, range(len(guide)), range(0, len(ys), SPAN), range(0, len(xs), SPAN))
     return torch.from_numpy(codes), torch.from_numpy(counts)
 
 # %% ../../nbs/denoisers/bm3d_numba.ipynb #07383284

@@ -18,7 +18,7 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 # %% auto #0
-__all__ = ['LANES', 'FLOAT', 'INT32', 'INT64', 'Value', 'Memory', 'variable', 'when_equal', 'weighted_sum', 'traced',
+__all__ = ['LANES', 'FLOAT', 'INT32', 'INT64', 'Value', 'Memory', 'variable', 'when_equal', 'weighted_sum', 'transpose', 'traced',
            'aligned_zeros']
 
 # %% ../../nbs/denoisers/bm3d_vectors.ipynb #968c4bdf
@@ -89,11 +89,11 @@ class Value:
         first = self.new(self.builder.insert_element(empty, self.llvm, INT32(0)))
         return first.shuffle([0] * lanes)
 
-    def shuffle(self, order: Iterable[int]) -> Value:
-        "The lanes in another order. A lane past the end is zero."
-        picks = list(order)
+    def shuffle(self, order: Iterable[int], other: Value | int = 0) -> Value:
+        "Pick lanes from this vector and `other`, which are numbered one after the other."
+        picks = [int(lane) for lane in order]
         mask = ir.Constant(ir.VectorType(INT32, len(picks)), picks)
-        return self.new(self.builder.shuffle_vector(self.llvm, self.like(0).llvm, mask))
+        return self.new(self.builder.shuffle_vector(self.llvm, self.like(other).llvm, mask))
 
     def first(self) -> Value:
         return self.new(self.builder.extract_element(self.llvm, INT32(0)))
@@ -136,6 +136,13 @@ class Memory:
         address = self.builder.bitcast((self + offset).llvm, value.llvm.type.as_pointer())
         self.builder.store(value.llvm, address, align=2)
 
+    def prefetch(self, offset: Value | int) -> None:
+        "Start fetching this element into the cache. It need not exist."
+        address = self.builder.bitcast((self + offset).llvm, cgutils.voidptr_t)
+        signature = ir.FunctionType(ir.VoidType(), [address.type, INT32, INT32, INT32])
+        hint = cgutils.get_or_insert_function(self.builder.module, signature, "llvm.prefetch.p0")
+        self.builder.call(hint, [address, INT32(0), INT32(3), INT32(1)])  # read, keep near, data
+
     def loop(self, count: Value | int) -> Iterator[Value]:
         "Like `range`, but the loop runs at run time and its body is traced once."
         stop = count.llvm if isinstance(count, Value) else INT64(count)
@@ -160,6 +167,18 @@ def weighted_sum(values: Sequence[Value], weights: Iterable[Any]) -> Value:
     return sum(rest, first)
 
 # %% ../../nbs/denoisers/bm3d_vectors.ipynb #d65a5959
+def transpose(rows: Sequence[Value]) -> list[Value]:
+    "Swap the rows and lanes of eight vectors, in three rounds of shuffles that processors have."
+    rounds = {
+        1: ((0, 8, 1, 9, 4, 12, 5, 13), (2, 10, 3, 11, 6, 14, 7, 15)),
+        2: ((0, 1, 8, 9, 4, 5, 12, 13), (2, 3, 10, 11, 6, 7, 14, 15)),
+        4: ((0, 1, 2, 3, 8, 9, 10, 11), (4, 5, 6, 7, 12, 13, 14, 15)),
+    }
+    for bit, orders in rounds.items():
+        rows = [rows[i & ~bit].shuffle(orders[bool(i & bit)], rows[i | bit]) for i in range(LANES)]
+    return [rows[i] for i in (0, 2, 1, 3, 4, 6, 5, 7)]
+
+# %% ../../nbs/denoisers/bm3d_vectors.ipynb #213b81c3
 def traced(returns: types.Type = types.void) -> Callable[[Callable[..., Value | None]], Any]:
     "Make a function of `Value`s and `Memory`s callable from Numba, with one tuple of arguments."
 
@@ -180,7 +199,7 @@ def traced(returns: types.Type = types.void) -> Callable[[Callable[..., Value | 
 
     return decorate
 
-# %% ../../nbs/denoisers/bm3d_vectors.ipynb #2b5136ef
+# %% ../../nbs/denoisers/bm3d_vectors.ipynb #95c5742c
 @njit(cache=__name__ != "__main__")
 def aligned_zeros(count: int) -> NDArray[np.float32]:
     spare = np.zeros(count + 16, np.float32)
