@@ -1,11 +1,15 @@
-"""Constructed people, and a writer for each layout of MPII."""
+"""Constructed people, and a writer for each layout."""
 
 import json
+import shutil
 from types import SimpleNamespace
 
 import h5py
 import numpy as np
+import yaml
 from scipy.io import savemat
+
+from noisepose.images import write_pixels
 
 
 def invent(count=4, seed=0, prefix="f"):
@@ -116,3 +120,70 @@ WRITERS = {
     "newell": lambda folder, raw: write_newell(folder / "train.h5", raw),
     "official": lambda folder, raw: write_official(folder / "mpii_human_pose_v1_u12_1.mat", raw),
 }
+
+
+JOINTS = ("Head", "Left Hand", "Right Hand")
+
+
+def invent_coco(frames=4, seed=0, prefix="f", joints=JOINTS):
+    """COCO's content. The first frame has a person and a crowd, and the last has nobody."""
+    random = np.random.default_rng(seed)
+    images, annotations = [], []
+    for number in range(frames):
+        size = random.integers(40, 80, 2)
+        name = f"{prefix}{number}.png"
+        images.append({"id": number, "file_name": name, "width": int(size[0])})
+        images[-1]["height"] = int(size[1])
+        for _ in range(random.integers(2 if number == 0 else 1, 4) if number < frames - 1 else 0):
+            corner, extent = (random.uniform(0.1, 0.45, (2, 2)) * size).round(2)
+            flag = random.integers(0, 3, len(joints))
+            flag[0] = 2
+            flag *= len(annotations) != 1
+            points = (corner + random.random((len(joints), 2)) * extent).round(2)
+            annotations.append(
+                {
+                    "id": len(annotations) + 1,
+                    "image_id": number,
+                    "category_id": 1,
+                    "iscrowd": int(len(annotations) == 1),
+                    "bbox": [*corner.tolist(), *extent.tolist()],
+                    "area": float(extent.prod()),
+                    "keypoints": np.c_[points * (flag > 0)[:, None], flag].ravel().tolist(),
+                }
+            )
+    category = {"id": 1, "name": "person", "keypoints": list(joints), "skeleton": [[1, 2]]}
+    return {"images": images, "annotations": annotations, "categories": [category]}
+
+
+def write_coco(folder, content, labels="annotations/person_keypoints_val.json", frames="val"):
+    for image in content["images"]:
+        pixels = np.full((image["height"], image["width"], 3), 128, np.uint8)
+        write_pixels(folder / frames / image["file_name"], pixels)
+    return write_json(folder / labels, content)
+
+
+def coco_to_yolo(source, target, nesting="{kind}/{part}"):
+    """Copy a set in COCO's own layout as YOLO's. A crowd becomes someone without joints."""
+    config = {"names": {0: "person"}}
+    for path in sorted(source.glob("annotations/person_keypoints_*.json")):
+        content, subset = json.loads(path.read_text()), path.stem.split("_")[-1]
+        part = "val" if subset.startswith("val") else "train"
+        images, labels = (target / nesting.format(kind=k, part=part) for k in ("images", "labels"))
+        images.mkdir(parents=True)
+        labels.mkdir(parents=True, exist_ok=True)
+        for image in content["images"]:
+            shutil.copyfile(source / subset / image["file_name"], images / image["file_name"])
+            size, lines = np.array([image["width"], image["height"]]), []
+            for each in content["annotations"]:
+                if each["image_id"] == image["id"]:
+                    corner, extent = np.reshape(each["bbox"], (2, 2)) / size
+                    points = np.reshape(each["keypoints"], (-1, 3)) / [*size, 1]
+                    values = [*(corner + extent / 2), *extent, *points.ravel()]
+                    lines.append("0 " + " ".join(f"{value:.6f}" for value in values) + "\n")
+            if lines:
+                (labels / image["file_name"]).with_suffix(".txt").write_text("".join(lines))
+        names = content["categories"][-1]["keypoints"]
+        config[part] = images.relative_to(target).as_posix()
+        config |= {"kpt_shape": [len(names), 3], "kpt_names": {0: names}}
+    (target / "data.yaml").write_text(yaml.safe_dump(config))
+    return target

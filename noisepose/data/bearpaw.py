@@ -5,29 +5,17 @@
 # %% ../../nbs/data/bearpaw.ipynb #0dfa0e53
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import replace
 from typing import Any
 
-from .labels import column, flags, frame_names, numbers
+from .labels import column, flags, frame_names, numbers, stated_sizes
 from .mpii import mpii_people
 from .people import People
 
 # %% auto #0
-__all__ = ['SizedPeople', 'stated_sizes', 'read_bearpaw']
-
-# %% ../../nbs/data/bearpaw.ipynb #475a09ab
-@dataclass(frozen=True, eq=False)
-class SizedPeople(People):
-    "People whose labels state the width and height of frames."
-
-    sizes: dict[str, tuple[int, int]] = field(default_factory=dict)
+__all__ = ['read_bearpaw']
 
 # %% ../../nbs/data/bearpaw.ipynb #0fe985bf
-def stated_sizes(people: People) -> dict[str, tuple[int, int]]:
-    "The width and height of each frame for which the labels state them."
-    return people.sizes if isinstance(people, SizedPeople) else {}
-
-# %% ../../nbs/data/bearpaw.ipynb #2b60c9a2
 def read_bearpaw(records: list[dict[str, Any]], adjust: bool = True) -> People:
     "The people in the records of bearpaw's JSON."
     joints = numbers(column(records, "joint_self"), "joint_self", 16, 3)[..., :2]
@@ -40,13 +28,5 @@ def read_bearpaw(records: list[dict[str, Any]], adjust: bool = True) -> People:
         test=flags(column(records, "isValidation"), "isValidation"),
         adjust=adjust,
     )
-    widths, heights = (
-        numbers([record.get(name) for record in records], name).tolist()
-        for name in ("img_width", "img_height")
-    )
-    sizes = {
-        frame: (round(width), round(height))
-        for frame, width, height in zip(people.frame.tolist(), widths, heights, strict=True)
-        if width > 0 and height > 0
-    }
-    return SizedPeople(**vars(people), sizes=sizes)
+    sizes = stated_sizes(people.frame.tolist(), records, "img_width", "img_height")
+    return replace(people, sizes=sizes)

@@ -21,8 +21,8 @@ from numpy.typing import NDArray
 from ..errors import InputError
 
 # %% auto #0
-__all__ = ['MAX_BYTES', 'MAX_NUMBER', 'check_size', 'reading', 'read_records', 'read_matlab', 'column', 'numbers', 'flags',
-           'frame_names', 'named_part', 'named_test']
+__all__ = ['MAX_BYTES', 'MAX_NUMBER', 'check_size', 'reading', 'read_json', 'read_text', 'as_records', 'read_matlab', 'column',
+           'numbers', 'flags', 'stated_sizes', 'sift', 'frame_names', 'named_part', 'named_test']
 
 # %% ../../nbs/data/labels.ipynb #5c19c310
 MAX_BYTES = 256 * 10**6
@@ -46,8 +46,8 @@ def reading(path: Path) -> Iterator[None]:
         raise InputError(f"Cannot read {path}: {cause}.") from error
 
 # %% ../../nbs/data/labels.ipynb #1387ac6f
-def read_records(path: Path) -> list[dict[str, Any]]:
-    "The records of a JSON file, which may be gzipped."
+def read_json(path: Path) -> Any:
+    "The content of a JSON file, which may be gzipped."
     try:
         with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -55,19 +55,30 @@ def read_records(path: Path) -> list[dict[str, Any]]:
         raise InputError(f"the archive is damaged ({error})") from error
     check_size(len(content))
     try:
-        records = json.loads(content)
+        return json.loads(content)
     except RecursionError:
         raise InputError("it is nested more deeply than the limit of about 1,000 levels") from None
     except ValueError as error:
         raise InputError(f"it is not valid JSON ({error})") from error
-    if not isinstance(records, list) or not records:
-        raise InputError("it is not a list of people, as the JSON layouts of MPII are")
+
+# %% ../../nbs/data/labels.ipynb #0d22a78a
+def read_text(path: Path) -> str:
+    "The content of a text file."
+    check_size(path.stat().st_size)
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{path.name} is not UTF-8 text. Save it as UTF-8") from None
+
+# %% ../../nbs/data/labels.ipynb #000674c3
+def as_records(records: list[Any]) -> list[dict[str, Any]]:
+    "A list from a JSON file, checked to hold records."
     for number, record in enumerate(records, 1):
         if not isinstance(record, dict):
             raise InputError(f"record {number} is not an object with named fields")
     return records
 
-# %% ../../nbs/data/labels.ipynb #0d22a78a
+# %% ../../nbs/data/labels.ipynb #9673f9fe
 def read_matlab(path: Path) -> dict[str, Any]:
     "The variables of a MATLAB file, with structs as dictionaries and no axes of length one."
     from scipy.io import loadmat, whosmat  # a fifth of a second that other layouts need not pay
@@ -84,7 +95,7 @@ def read_matlab(path: Path) -> dict[str, Any]:
         except Exception as error:  # SciPy has no one exception for a damaged file
             raise InputError(f"it is not a whole MATLAB file ({error})") from error
 
-# %% ../../nbs/data/labels.ipynb #9673f9fe
+# %% ../../nbs/data/labels.ipynb #86c8f07b
 def column(records: Sequence[dict[str, Any]], name: str) -> list[Any]:
     "One field of every record."
     for number, record in enumerate(records, 1):
@@ -92,7 +103,7 @@ def column(records: Sequence[dict[str, Any]], name: str) -> list[Any]:
             raise InputError(f"record {number} has no field {name!r}")
     return [record[name] for record in records]
 
-# %% ../../nbs/data/labels.ipynb #23aa2a8d
+# %% ../../nbs/data/labels.ipynb #1838f888
 def _as_numbers(values: Any, shape: tuple[int, ...]) -> NDArray[np.float64] | None:
     "The values as an array, or `None` unless they are plausible numbers of that shape."
     with suppress(ValueError, TypeError, OverflowError):
@@ -114,7 +125,7 @@ def _blame(value: Any, shape: tuple[int, ...]) -> str:
     index = next(i for i, part in enumerate(value) if _as_numbers(part, shape[1:]) is None)
     return f"[{index}]{_blame(value[index], shape[1:])}"
 
-# %% ../../nbs/data/labels.ipynb #86c8f07b
+# %% ../../nbs/data/labels.ipynb #00e40b45
 def numbers(
     values: Any,  # one value for each record
     name: str,  # of the field, for the message
@@ -129,7 +140,7 @@ def numbers(
             raise InputError(f"in record {number}, {name!r}{_blame(value, shape)}")
     raise InputError("it holds no people")
 
-# %% ../../nbs/data/labels.ipynb #00e40b45
+# %% ../../nbs/data/labels.ipynb #28f85fb0
 def flags(values: Any, name: str, *shape: int) -> NDArray[np.bool_]:
     "A column of zeros and ones as a mask."
     array = numbers(values, name, *shape)
@@ -138,7 +149,33 @@ def flags(values: Any, name: str, *shape: int) -> NDArray[np.bool_]:
         raise InputError(f"in record {wrong[0, 0] + 1}, {name!r} must be 0 or 1, not {found:g}")
     return np.asarray(array == 1)
 
-# %% ../../nbs/data/labels.ipynb #28f85fb0
+# %% ../../nbs/data/labels.ipynb #97087f22
+def stated_sizes(
+    frames: Sequence[str],
+    records: Sequence[dict[str, Any]],  # one for each of `frames`
+    *fields: str,  # of the width and the height
+) -> dict[str, tuple[int, int]]:
+    "The width and height of each frame for which the records state them."
+    widths, heights = (
+        numbers([record.get(name) for record in records], name).tolist() for name in fields
+    )
+    return {
+        frame: (round(width), round(height))
+        for frame, width, height in zip(frames, widths, heights, strict=True)
+        if width > 0 and height > 0
+    }
+
+# %% ../../nbs/data/labels.ipynb #2af73dba
+def sift(needs: dict[str, NDArray[np.bool_]]) -> tuple[NDArray[np.bool_], dict[str, int]]:
+    "The records that meet every need, and a count of the others by the first that they fail."
+    keep, skipped = np.ones_like(next(iter(needs.values()))), {}
+    for reason, met in needs.items():
+        if count := int((keep & ~met).sum()):
+            skipped[reason] = count
+        keep &= met
+    return keep, skipped
+
+# %% ../../nbs/data/labels.ipynb #1c6a0c2b
 def _shorten(path: str) -> tuple[str, str]:
     "A path's part that is dropped, and the frame's name."
     parts = [part for part in re.split(r"[\\/]", path) if part not in ("", ".")]
@@ -146,7 +183,7 @@ def _shorten(path: str) -> tuple[str, str]:
     start = max((i + 1 for i, part in enumerate(parts[:-1]) if part == "images"), default=start)
     return "/".join(parts[:start]), "/".join(parts[start:])
 
-# %% ../../nbs/data/labels.ipynb #97087f22
+# %% ../../nbs/data/labels.ipynb #79ec99d2
 def frame_names(values: Sequence[Any]) -> NDArray[np.str_]:
     "A column of paths as names that stay inside the folder of images."
     names: list[str] = []
@@ -168,7 +205,7 @@ def frame_names(values: Sequence[Any]) -> NDArray[np.str_]:
         names.append(name)
     return np.array(names, np.str_)
 
-# %% ../../nbs/data/labels.ipynb #1c6a0c2b
+# %% ../../nbs/data/labels.ipynb #61aea0e5
 def named_part(path: Path) -> str | None:
     "Which of `train`, `valid` and `test` a file's name says, if exactly one."
     words = {"train": "train", "training": "train", "test": "test"}
@@ -176,7 +213,7 @@ def named_part(path: Path) -> str | None:
     parts = {words[word] for word in re.findall("[a-z]+", path.name.lower()) if word in words}
     return parts.pop() if len(parts) == 1 else None
 
-# %% ../../nbs/data/labels.ipynb #79ec99d2
+# %% ../../nbs/data/labels.ipynb #d6a48ef6
 def named_test(path: Path, count: int) -> NDArray[np.bool_]:
     "The `test` column of a file that says nothing but its name."
     return np.full(count, named_part(path) in ("valid", "test"))

@@ -10,37 +10,37 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from .coco import read_coco
+from .yolo import read_yolo
+from .yolo_files import is_yolo_set
 
-from .bearpaw import SizedPeople, read_bearpaw, stated_sizes
+from .bearpaw import read_bearpaw
 from .hrnet import read_hrnet
-from .labels import named_part, read_matlab, read_records, reading
+from .labels import as_records, named_part, read_json, read_matlab, reading, sift
 from .lsp import is_extended, read_lsp
 from .newell import read_newell
 from .official import mark_test, read_official
-from .people import COLUMNS, People
+from .people import Loaded, People
 from ..errors import InputError
 from ..images import is_stray
 
 # %% auto #0
-__all__ = ['LABEL_FOLDERS', 'LABEL_ENDINGS', 'Loaded', 'load_people']
+__all__ = ['LABEL_FOLDERS', 'LABEL_ENDINGS', 'YOLO_ENDINGS', 'COCO_NAMES', 'NOT_POSES', 'load_people', 'Loaded']
 
 # %% ../../nbs/data/load.ipynb #0f2baad9
-@dataclass(frozen=True)
-class Loaded:
-    "The people of a data set, and how they were read."
-
-    people: People
-    layout: str  # in words
-    files: tuple[Path, ...]  # the label files
-    skipped: dict[str, int]  # how many records were left out, by reason
+_all_ = ["Loaded"]
 
 # %% ../../nbs/data/load.ipynb #de60ad2e
 LABEL_FOLDERS = ("annot", "annotations", "mpii_human_pose_v1_u12_2")
 LABEL_ENDINGS = (".json", ".json.gz", ".h5", ".mat")
+YOLO_ENDINGS = (".yaml", ".yml")
+COCO_NAMES = ("person_keypoints", "_annotations.coco")
+NOT_POSES = ("instances_", "captions_", "image_info_", "stuff_", "panoptic_")  # COCO's other files
 
 # %% ../../nbs/data/load.ipynb #9fdbc664
 def _entries(folder: Path) -> list[Path]:
@@ -56,12 +56,20 @@ def _label_files(folder: Path) -> list[Path]:
     entries = _entries(folder)
     inner = [path for path in entries if path.name.lower() in LABEL_FOLDERS and path.is_dir()]
     entries += [path for each in inner for path in _entries(each)]
-    return [path for path in entries if path.name.lower().endswith(LABEL_ENDINGS)]
+    return [
+        path for path in entries if path.name.lower().endswith(LABEL_ENDINGS) or is_yolo_set(path)
+    ]
 
 
 def _role(path: Path) -> str | None:
     "What a label file's name says that it holds."
     name = path.name.lower()
+    if name.startswith(COCO_NAMES):
+        return "coco"
+    if name.endswith(YOLO_ENDINGS):
+        return "yolo"
+    if name.startswith(NOT_POSES):
+        return None
     if name == "joints.mat" or name.startswith("mpii_annotations"):
         return "whole"
     if name.endswith(".mat"):  # not gt_valid.mat, which names no frames
@@ -78,12 +86,17 @@ def _ambiguous(files: list[Path]) -> InputError:
 
 def _choose(files: list[Path]) -> list[Path]:
     "The files that make up one data set, by their names."
-    whole, official, train, valid, test = (
+    coco, yolo, whole, official, train, valid, test = (
         [path for path in files if _role(path) == role]
-        for role in ("whole", "official", "train", "valid", "test")
+        for role in ("coco", "yolo", "whole", "official", "train", "valid", "test")
     )
-    if whole:
-        groups = [whole + train + valid]
+    if coco and not (yolo or whole or official or train or valid):
+        groups = [[path] for path in coco if not named_part(path)]
+        groups += [
+            [p for p in coco if named_part(p) == part] for part in ("train", "valid", "test")
+        ]
+    elif coco or yolo or whole:
+        groups = [coco + yolo + whole + train + valid]
     elif official and not train:
         groups = [official, valid]
     else:
@@ -106,93 +119,157 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-@_collector_paused()
-def _read(path: Path, adjust: bool) -> tuple[People, str]:
-    "Every record of one label file, and the name of its layout."
-    name = path.name.lower()
-    with reading(path):
-        if not name.endswith(LABEL_ENDINGS):
-            raise InputError(f"a label file ends in one of {', '.join(LABEL_ENDINGS)}")
-        if name.endswith(".h5"):
-            return read_newell(path, adjust), "MPII (Newell's HDF5)"
-        if name.endswith(".mat"):
-            variables = read_matlab(path)
-            if "RELEASE" in variables:
-                return read_official(variables["RELEASE"], adjust), "MPII (official)"
-            if "joints" not in variables:
-                raise InputError(
-                    "it has neither MPII's 'RELEASE' nor LSP's 'joints'. "
-                    "In place of HRNet's gt_valid.mat, give its valid.json"
-                )
-            joints = variables["joints"]
-            return read_lsp(joints), "LSP-extended" if is_extended(joints) else "LSP"
-        records = read_records(path)
-        if "joint_self" in records[0] and "joints" not in records[0]:
-            return read_bearpaw(records, adjust), "MPII (bearpaw's JSON)"
-        return read_hrnet(records, path, adjust), "MPII (HRNet's JSON)"
+def _read_matlab(path: Path, adjust: bool) -> tuple[People, str]:
+    variables = read_matlab(path)
+    if "RELEASE" in variables:
+        return read_official(variables["RELEASE"], adjust), "MPII (official)"
+    if "joints" not in variables:
+        raise InputError(
+            "it has neither MPII's 'RELEASE' nor LSP's 'joints'. "
+            "In place of HRNet's gt_valid.mat, give its valid.json"
+        )
+    joints = variables["joints"]
+    return read_lsp(joints), "LSP-extended" if is_extended(joints) else "LSP"
 
 
-def _frames_folder(path: Path, people: People) -> Path:
-    "Where a label file's frames are: the usual place, unless another holds more of them."
-    here = Path(os.path.abspath(path.parent))
-    places = [here / "images", here, here.parent / "images"]
-    if here.name.lower() in LABEL_FOLDERS:
-        places = [*reversed(places), here.parent]
-    sample = people.frame[:: len(people) // 20 + 1].tolist()
-    return max(places, key=lambda place: sum(os.path.exists(place / name) for name in sample))
+def _read_list(content: Any, path: Path, adjust: bool) -> tuple[People, str]:
+    if not isinstance(content, list) or not content:
+        raise InputError("it is not a list of people, as MPII's JSON is, nor COCO's 'annotations'")
+    records = as_records(content)
+    if "joint_self" in records[0] and "joints" not in records[0]:
+        return read_bearpaw(records, adjust), "MPII (bearpaw's JSON)"
+    return read_hrnet(records, path, adjust), "MPII (HRNet's JSON)"
 
 
-def _usable(people: People) -> tuple[People, dict[str, int]]:
+def _require_people(loaded: Loaded) -> Loaded:
+    if not len(loaded.people):
+        reasons = ", ".join(f"{count} with {reason}" for reason, count in loaded.skipped.items())
+        files = " with ".join(map(str, loaded.files))
+        raise InputError(f"{files} holds no usable person: {reasons or 'nobody is labelled'}.")
+    return loaded
+
+
+def _usable(people: People, layout: str, path: Path) -> Loaded:
     "The people who can be cropped and scored, and how many others there are, by reason."
     needs = {
         "no labelled joint": people.labelled.any(axis=1),
         "no centre or scale": np.isfinite(people.centre).all(axis=1) & (people.side > 0),
         "no head size": people.head > 0,
     }
-    keep, skipped = np.ones(len(people), bool), {}
-    for reason, met in needs.items():
-        if count := int((keep & ~met).sum()):
-            skipped[reason] = count
-        keep &= met
-    return people[keep], skipped
+    keep, skipped = sift(needs)
+    return _require_people(Loaded(people[keep], layout, (path,), skipped))
+
+
+@_collector_paused()
+def _read(path: Path, adjust: bool) -> Loaded:
+    "One label file."
+    name = path.name.lower()
+    with reading(path):
+        if not name.endswith(LABEL_ENDINGS):
+            raise InputError(
+                f"a label file ends in one of {', '.join(LABEL_ENDINGS + YOLO_ENDINGS)}"
+            )
+        if name.endswith(".h5"):
+            people, layout = read_newell(path, adjust), "MPII (Newell's HDF5)"
+        elif name.endswith(".mat"):
+            people, layout = _read_matlab(path, adjust)
+        elif isinstance(content := read_json(path), dict) and {"annotations", "images"} & {
+            *content
+        }:
+            return read_coco(content, path, adjust)
+        else:
+            people, layout = _read_list(content, path, adjust)
+    return _usable(people, layout, path)
+
+
+def _frames_folder(path: Path, loaded: Loaded) -> Path:
+    "Where a label file's frames are: the usual place, unless another holds more of them."
+    here = Path(os.path.abspath(path.parent))
+    places = [here / "images", here, here.parent / "images"]
+    root = here.parent if here.name.lower() in LABEL_FOLDERS else here
+    if root != here:
+        places = [*reversed(places), root]
+    if loaded.people.box is not None:  # COCO and CVAT name a folder after the file
+        part = path.name.partition(".")[0].removeprefix("person_keypoints_")
+        named = [root / part, root / "images" / part]
+        places = [place for place in named if os.path.isdir(place)] + places
+    frames = loaded.people.frame.tolist() or [*loaded.empty_frames, *loaded.ignored]
+    sample = frames[:: len(frames) // 20 + 1]
+    return max(places, key=lambda place: sum(os.path.exists(place / name) for name in sample))
 
 
 def _load_file(path: Path, adjust: bool, split: Path | None = None) -> Loaded:
     "One label file, with its test people taken from the file `split` if that is given."
-    people, layout = _read(path, adjust)
-    people, skipped = _usable(replace(people, folder=_frames_folder(path, people)))
-    if not len(people):
-        reasons = ", ".join(f"{count} with {reason}" for reason, count in skipped.items())
-        raise InputError(f"{path} holds no usable person: {reasons}.")
+    if path.name.lower().endswith(YOLO_ENDINGS):
+        return read_yolo(path, adjust)
+    loaded = _read(path, adjust)
+    people = replace(loaded.people, folder=_frames_folder(path, loaded))
     if split is None:
-        return Loaded(people, layout, (path,), skipped)
+        return replace(loaded, people=people)
     wanted = _load_file(split, adjust).people
     with reading(split):
-        return Loaded(mark_test(people, wanted), layout, (path, split), skipped)
+        return replace(loaded, people=mark_test(people, wanted), files=(path, split))
 
 # %% ../../nbs/data/load.ipynb #25602cc3
+def _named_from(part: Loaded, folder: Path) -> Loaded:
+    "A set with its frames named from a folder above its own."
+    below, people = Path(os.path.relpath(part.people.folder, folder)).as_posix(), part.people
+    prefix = "" if below == "." else f"{below}/"
+    sizes = {prefix + name: size for name, size in people.sizes.items()}
+    return replace(
+        part,
+        people=replace(
+            people, folder=folder, frame=np.strings.add(prefix, people.frame), sizes=sizes
+        ),
+        empty_frames=tuple(prefix + name for name in part.empty_frames),
+        ignored={prefix + name: boxes for name, boxes in part.ignored.items()},
+        unmeasured=tuple(prefix + name for name in part.unmeasured),
+    )
+
+
+def _refuse_unlike(first: Loaded, other: Loaded) -> None:
+    "Refuse sets that cannot share one table."
+    one, two = first.people, other.people
+    if (one.skeleton.keys, one.skeleton.mirror) != (two.skeleton.keys, two.skeleton.mirror):
+        joints = " against ".join(", ".join(each.skeleton.joints) for each in (one, two))
+        cause = f"have different skeletons ({joints})"
+    elif (one.upright, one.box is None) != (two.upright, two.box is None):
+        cause = f"follow different conventions ({first.layout} against {other.layout})"
+    else:
+        return
+    raise InputError(f"{first.files[0]} and {other.files[0]} {cause}. Name one of them.")
+
+
 def _join(parts: list[Loaded], folder: Path) -> Loaded:
     "Several sets as one, with their frames named from `folder`."
-    tables: list[People] = []
-    sizes: dict[str, tuple[int, int]] = {}
-    for people in (part.people for part in parts):
-        below = Path(os.path.relpath(people.folder, folder)).as_posix()
-        prefix = "" if below == "." else f"{below}/"
-        tables.append(replace(people, frame=np.strings.add(prefix, people.frame)))
-        sizes |= {prefix + name: size for name, size in stated_sizes(people).items()}
+    for part in parts[1:]:
+        _refuse_unlike(parts[0], part)
+    parts = [_named_from(part, folder) for part in parts]
+    tables = [part.people for part in parts]
     scored = [table for table in tables if table.test.any()] or tables
-    joined = SizedPeople(
-        tables[0].skeleton,
-        folder,
-        **{name: np.concatenate([getattr(table, name) for table in tables]) for name in COLUMNS},
+    columns: dict[str, Any] = {
+        name: np.concatenate([table.columns[name] for table in tables])
+        for name in tables[0].columns
+    }
+    people = replace(
+        tables[0],
+        **columns,
         normaliser=" or ".join(dict.fromkeys(table.normaliser for table in scored)),
-        sizes=sizes,
+        sizes={name: size for table in tables for name, size in table.sizes.items()},
+        divisible=all(table.divisible for table in tables),
     )
+    ignored = {name: boxes for part in parts for name, boxes in part.ignored.items()}
+    empty = {name for part in parts for name in part.empty_frames}
+    if empty:  # two files may list the same frames, and label some each
+        empty -= {*people.frame.tolist(), *ignored}
     return Loaded(
-        joined,
+        people,
         layout=" + ".join(dict.fromkeys(part.layout for part in parts)),
         files=tuple(path for part in parts for path in part.files),
         skipped=dict(sum((Counter(part.skipped) for part in parts), Counter[str]())),
+        empty_frames=tuple(sorted(empty)),
+        ignored=ignored,
+        unmeasured=tuple(name for part in parts for name in part.unmeasured),
     )
 
 
@@ -201,7 +278,10 @@ def _load_set(files: list[Path], adjust: bool) -> Loaded:
     if _role(files[0]) == "official":
         return _load_file(files[0], adjust, *files[1:])
     parts = [_load_file(path, adjust) for path in files]
-    return _join(parts, Path(os.path.commonpath([part.people.folder for part in parts])))
+    folder = Path(os.path.commonpath([part.people.folder for part in parts]))
+    if _role(files[0]) == "coco":
+        _refuse_copies([_named_from(part, folder) for part in parts])
+    return _join(parts, folder)
 
 
 def _inner_sets(folder: Path) -> list[list[Path]]:
@@ -226,13 +306,9 @@ def _refuse_copies(parts: list[Loaded]) -> None:
                     "Name one of their folders."
                 )
 
-# %% ../../nbs/data/load.ipynb #cd4f3f6d
-def load_people(
-    path: Path,  # a folder or a label file
-    adjust: bool = True,  # move MPII's crops down and enlarge them, as is usual
-) -> Loaded:
-    "Read a data set in any layout. The people keep the order of their files."
-    path = Path(path)
+
+def _load(path: Path, adjust: bool) -> Loaded:
+    "Whatever a file or a folder holds."
     if not os.path.isdir(path):
         if _role(path) != "official" or not os.path.exists(path):
             return _load_set([path], adjust)
@@ -249,6 +325,15 @@ def load_people(
     if not files:
         raise InputError(
             f"{path} holds no labels, such as annot/valid.json, annot/valid.h5, "
-            "mpii_annotations.json or joints.mat."
+            "mpii_annotations.json, joints.mat, annotations/person_keypoints_val.json "
+            "or a data.yaml with kpt_shape."
         )
     return _load_set(files, adjust)
+
+# %% ../../nbs/data/load.ipynb #cd4f3f6d
+def load_people(
+    path: Path,  # a folder or a label file
+    adjust: bool = True,  # enlarge the crops, and move MPII's down, as is usual
+) -> Loaded:
+    "Read a data set in any layout. MPII's and LSP's people keep the order of their files."
+    return _require_people(_load(Path(path), adjust))

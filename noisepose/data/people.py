@@ -6,20 +6,22 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from ..pose.boxes import box_area, joint_boxes
 from numpy.typing import NDArray
 
 from ..pose.skeleton import Skeleton
 
 # %% auto #0
-__all__ = ['COLUMNS', 'People']
+__all__ = ['COLUMNS', 'BOX_COLUMNS', 'People', 'Loaded']
 
 # %% ../../nbs/data/people.ipynb #2dd883cd
 COLUMNS = ("frame", "joints", "labelled", "centre", "side", "head", "test")
+BOX_COLUMNS = ("box", "area")  # only where the labels have boxes
 
 # %% ../../nbs/data/people.ipynb #09f238ae
 @dataclass(frozen=True, eq=False)
@@ -36,13 +38,30 @@ class People:
     head: NDArray[np.float32]  # (N,) the length that errors are divided by
     test: NDArray[np.bool_]  # (N,) whether the data set keeps this person for testing
     normaliser: str = "head size"  # what `head` measures; named with every score
+    box: NDArray[np.float32] | None = None  # (N, 4) left, top, right and bottom
+    area: NDArray[np.float32] | None = None  # (N,) of the segment, or else from the box
+    sizes: dict[str, tuple[int, int]] = field(default_factory=dict)  # as the labels state them
+    upright: bool = False  # whether the labels hold after EXIF rotation; pass it to `read_pixels`
+    divisible: bool = False  # all are test people, but of no benchmark: `split` may train on some
+
+    @property
+    def columns(self) -> dict[str, NDArray[Any]]:
+        "The arrays that have a row for each person."
+        arrays = {name: getattr(self, name) for name in COLUMNS + BOX_COLUMNS}
+        return {name: array for name, array in arrays.items() if array is not None}
+
+    @property
+    def oks_area(self) -> NDArray[np.float32]:
+        "`area`, or for labels without boxes that of the box around the joints."
+        return box_area(joint_boxes(self.joints, self.labelled)) if self.area is None else self.area
 
     def __len__(self) -> int:
         return len(self.frame)
 
     def __getitem__(self, rows: slice | list[int] | NDArray[Any]) -> People:
         "The people in `rows`: a slice, indices or a mask."
-        return replace(self, **{name: getattr(self, name)[rows] for name in COLUMNS})
+        chosen: dict[str, Any] = {name: array[rows] for name, array in self.columns.items()}
+        return replace(self, **chosen)
 
     def by_frame(self) -> dict[str, list[int]]:
         "Each frame's name and the rows of the people in it, in order of appearance."
@@ -68,3 +87,18 @@ class People:
             groups[-1] += rows
             filled += area
         return groups
+
+# %% ../../nbs/data/people.ipynb #4a32e416
+@dataclass(frozen=True)
+class Loaded:
+    "The people of a data set, and how they were read. Frames are named as in `People.frame`."
+
+    people: People
+    layout: str  # in words
+    files: tuple[Path, ...]  # the label files
+    skipped: dict[str, int]  # how many records were left out, by reason
+    empty_frames: tuple[str, ...] = ()  # with nobody in them, labelled or not
+    ignored: dict[str, NDArray[np.float32]] = field(default_factory=dict)  # (K, 4) boxes by frame
+    unmeasured: tuple[
+        str, ...
+    ] = ()  # YOLO's frames that cannot be opened: their labels are guesses

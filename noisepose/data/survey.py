@@ -8,15 +8,16 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .bearpaw import stated_sizes
-from .people import COLUMNS, People
+from .people import People
 from ..errors import InputError
 from ..images import read_pixels
 from ..jobs.store import write_atomically
@@ -49,14 +50,16 @@ class Survey:
         digests = [self.digests[name] for name in names]
         skeleton = people.skeleton.joints, people.skeleton.unscored
         digest = hashlib.sha256(json.dumps([names, digests, skeleton, people.normaliser]).encode())
-        for name in COLUMNS:
+        for name, array in people.columns.items():
             if name != "frame":
-                digest.update(getattr(people, name).astype("<f4").tobytes())
+                digest.update(array.astype("<f4").tobytes())
+        if people.upright or people.skeleton.twins:
+            digest.update(json.dumps([people.upright, people.skeleton.twins]).encode())
         return digest.hexdigest()
 
-    def describe(self, people: People) -> str:
+    def describe(self, people: People, others: Sequence[str] = ()) -> str:
         "A count of these people's faulty frames, and a line for each of the first few."
-        frames = people.by_frame()
+        frames = dict.fromkeys([*people.by_frame(), *others])
         lines = [f"  {name}: {self.faults[name]}" for name in frames if name in self.faults]
         more = [f"  and {len(lines) - LISTED:,} more"] * (len(lines) > LISTED)
         head = f"Faults in {len(lines):,} of {len(frames):,} frames in {people.folder}:"
@@ -71,12 +74,12 @@ class Survey:
 MEMO_VERSION = 1
 
 # %% ../../nbs/data/survey.ipynb #20ce53ea
-def _stamp(path: str) -> str:
+def _stamp(path: str, upright: bool) -> str:
     try:
         status = os.stat(path)
     except OSError:
         return ""
-    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}" + " upright" * upright
 
 
 def _checksum(frames: dict[str, list[Any]]) -> str:
@@ -98,23 +101,23 @@ def _remember(memo: Path, frames: dict[str, list[Any]]) -> None:
         draft.write_text(json.dumps({"check": _checksum(frames), "frames": frames}))
 
 # %% ../../nbs/data/survey.ipynb #1073f6cc
-def _examine(path: str) -> list[Any] | str:
+def _examine(path: str, upright: bool) -> list[Any] | str:
     "A frame's entry in the memo, or why it cannot be read."
-    stamp = _stamp(path)  # first, so that a change during the reading is seen next time
+    stamp = _stamp(path, upright)  # first, so that a change during the reading is seen next time
     try:
-        height, width, _ = read_pixels(Path(path), upright=False).shape
+        height, width, _ = read_pixels(Path(path), upright=upright).shape
     except InputError as error:
         return str(error).removeprefix(f"Cannot read {Path(path)}: ").removesuffix(".")
     with open(path, "rb") as file:
         return [stamp, hashlib.file_digest(file, "sha256").hexdigest(), width, height]
 
 
-def _examine_all(paths: list[str]) -> list[list[Any] | str]:
+def _examine_all(paths: list[str], upright: bool) -> list[list[Any] | str]:
     "Decoders and hashes release the interpreter's lock, so threads fill the cores."
     from tqdm import tqdm  # a repeat does not pay for the import
 
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
-        results = pool.map(_examine, paths)
+        results = pool.map(partial(_examine, upright=upright), paths)
         try:
             return list(tqdm(results, "Checking frames", len(paths), leave=False, disable=None))
         finally:
@@ -127,7 +130,7 @@ def _contradictions(people: People, sizes: dict[str, tuple[int, int]]) -> dict[s
     inside = ((people.joints >= -1) & (people.joints <= limits)).all(axis=2) & people.labelled
     outside = people.labelled.any(axis=1) & ~inside.any(axis=1)
     causes = dict.fromkeys(people.frame[outside].tolist(), "a person lies wholly outside it")
-    for name, (width, height) in stated_sizes(people).items():
+    for name, (width, height) in people.sizes.items():
         if sizes.get(name) != (width, height):
             causes[name] = f"the labels state {width} x {height}"
     return {
@@ -140,15 +143,20 @@ def _contradictions(people: People, sizes: dict[str, tuple[int, int]]) -> dict[s
 def survey(
     people: People,
     memo: Path | None = None,  # a JSON file that saves repeating the work
+    others: Sequence[str] = (),  # frames without people, such as `Loaded.empty_frames`
 ) -> Survey:
     "Decode and hash every frame of these people."
     folder = os.path.abspath(people.folder)
-    paths = {name: f"{folder}/{name}" for name in people.by_frame()}
+    paths = {name: f"{folder}/{name}" for name in [*people.by_frame(), *others]}
+    upright = people.upright
     known = _recall(memo)
-    stale = [name for name, path in paths.items() if known.get(path, [None])[0] != _stamp(path)]
+    stale = [
+        name for name, path in paths.items() if known.get(path, [None])[0] != _stamp(path, upright)
+    ]
     faults: dict[str, str] = {}
     if stale:
-        for name, result in zip(stale, _examine_all([paths[n] for n in stale]), strict=True):
+        results = _examine_all([paths[name] for name in stale], upright)
+        for name, result in zip(stale, results, strict=True):
             if isinstance(result, str):
                 faults[name] = result
             else:

@@ -5,12 +5,28 @@
 # %% ../../nbs/pose/skeleton.ipynb #5a0384c4
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
+from functools import lru_cache
+
+from ..errors import InputError
 
 # %% auto #0
-__all__ = ['MPII', 'Skeleton']
+__all__ = ['MPII', 'COCO', 'joint_key', 'Skeleton']
 
-# %% ../../nbs/pose/skeleton.ipynb #dd7ad0f1
+# %% ../../nbs/pose/skeleton.ipynb #e35f4f48
+@lru_cache(maxsize=4096)
+def joint_key(name: str) -> str:
+    "A name in lower case without separators, after `left_` or `right_` if it has a side."
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", " ", name.strip()).casefold()
+    words = re.findall(r"[^\W_]+", re.sub("^(left|right)", r"\1 ", spaced))
+    sides = {"l": "left", "left": "left", "r": "right", "right": "right"}
+    for at, word in enumerate(words):
+        if word in sides:
+            return f"{sides[word]}_{''.join(words[:at] + words[at + 1 :])}"
+    return "".join(words) or name
+
+# %% ../../nbs/pose/skeleton.ipynb #f82634f4
 @dataclass(frozen=True)
 class Skeleton:
     "Named joints and the bones that are drawn between them."
@@ -19,6 +35,20 @@ class Skeleton:
     joints: tuple[str, ...]
     bones: tuple[tuple[int, int], ...] = ()
     unscored: tuple[str, ...] = ()  # joints that are trained but left out of the score
+    twins: tuple[int, ...] = ()  # the mirror, where the names do not give it
+
+    @property
+    def keys(self) -> list[str]:
+        "For each joint, its name as it is compared."
+        return [joint_key(joint) for joint in self.joints]
+
+    def check(self) -> None:
+        "Refuse two joints of one name."
+        seen: dict[str, int] = {}
+        for at, key in enumerate(self.keys):
+            if (first := seen.setdefault(key, at)) != at:
+                names = f"{self.joints[first]!r} and {self.joints[at]!r}"
+                raise InputError(f"{names} name the same joint of the skeleton {self.name!r}")
 
     @property
     def scored(self) -> list[bool]:
@@ -28,13 +58,13 @@ class Skeleton:
     @property
     def mirror(self) -> list[int] | None:
         "For each joint, its twin in a mirrored image; `None` unless the sides pair up."
-        other = {"left": "right", "right": "left"}
-        twins = ["_".join(other.get(w, w) for w in joint.split("_")) for joint in self.joints]
-        if sorted(twins) != sorted(self.joints) or twins == list(self.joints):
-            return None
-        return [self.joints.index(twin) for twin in twins]
+        other, keys = {"left": "right", "right": "left"}, self.keys
+        twins = ["_".join(other.get(word, word) for word in key.split("_")) for key in keys]
+        if sorted(twins) != sorted(keys) or twins == keys:
+            return list(self.twins) or None
+        return [keys.index(twin) for twin in twins]
 
-# %% ../../nbs/pose/skeleton.ipynb #755a62b6
+# %% ../../nbs/pose/skeleton.ipynb #72df95ac
 MPII = Skeleton(
     name="MPII",
     joints=(
@@ -49,4 +79,22 @@ MPII = Skeleton(
         *((2, 12), (3, 13), (8, 9)),
     ),
     unscored=("pelvis", "thorax"),
+)
+
+# %% ../../nbs/pose/skeleton.ipynb #6f8fd798
+COCO = Skeleton(
+    name="COCO",
+    joints=(
+        "nose",
+        *(
+            f"{side}_{part}"
+            for part in ("eye", "ear", "shoulder", "elbow", "wrist", "hip", "knee", "ankle")
+            for side in ("left", "right")
+        ),
+    ),
+    bones=(
+        *((0, 1), (0, 2), (1, 3), (2, 4)),
+        *((5, 6), (5, 7), (7, 9), (6, 8), (8, 10)),
+        *((5, 11), (6, 12), (11, 12), (11, 13), (13, 15), (12, 14), (14, 16)),
+    ),
 )

@@ -42,8 +42,14 @@ def _describe(loaded: Loaded) -> dict[str, str]:
         "Labels": ", ".join(map(str, loaded.files)),
         "People": f"{len(people):,} in {len(people.by_frame()):,} frames",
         "Skipped": skipped or "none",
+        **(
+            {"Empty": f"{len(loaded.empty_frames):,} frames with nobody"}
+            if loaded.empty_frames
+            else {}
+        ),
         "Split": "{:,} training, {:,} validation, {:,} test. ".format(*sizes) + parts.note,
         "Joints": f"{people.labelled.sum():,} labelled, in the {people.skeleton.name} skeleton",
+        "Mirror": "sides pair up" if people.skeleton.mirror else "none, so training never flips",
         "Normaliser": f"{people.normaliser}, median {np.median(people.head):.0f} pixels",
         "Crops": f"median side {np.median(people.side):.0f} pixels",
     }
@@ -59,17 +65,18 @@ def check_data(
         raise InputError(f"The sheet {sheet} must end in one of {', '.join(SHEET_ENDINGS)}.")
     loaded = load_people(path)
     people, facts = loaded.people, _describe(loaded)
-    surveyed, frames = survey(people), people.by_frame()
+    frames = list(dict.fromkeys([*people.by_frame(), *loaded.ignored, *loaded.empty_frames]))
+    surveyed = survey(people, others=frames)
     found = any((people.folder / name).is_file() for name in frames)
     if not found:
         facts["Frames"] = f"none in {people.folder}. Labels alone serve only `noisepose score`"
     else:
         facts["Frames"] = f"{len(frames) - len(surveyed.faults):,} sound"
-    if len(surveyed.faults) < len(frames):
+    if people.by_frame().keys() - surveyed.faults.keys():
         with write_atomically(sheet) as draft:
             draw_sheet(surveyed.sound(people, skip=True)).savefig(draft, dpi=100)
         facts["Sheet"] = str(sheet)
     lines = [f"{name:<12}{fact}".rstrip() for name, fact in facts.items()]
     if found and surveyed.faults:
-        lines += ["", surveyed.describe(people)]
+        lines += ["", surveyed.describe(people, frames)]
     return Checked("\n".join(lines), ok=not surveyed.faults)

@@ -18,7 +18,7 @@ from numpy.typing import ArrayLike
 
 from ..data.people import People
 from ..images import read_pixels
-from ..pose.skeleton import Skeleton
+from ..pose.skeleton import Skeleton, joint_key
 
 # %% auto #0
 __all__ = ['STYLES', 'draw_pose', 'add_side_legend', 'draw_sheet']
@@ -33,7 +33,7 @@ STYLES: dict[str, dict[str, Any]] = {
 # %% ../../nbs/report/overlays.ipynb #e0f186bb
 def _side(*joints: str) -> str:
     "The side of a joint or a bone. A bone from left to right is in the middle."
-    sides = {word for joint in joints for word in joint.split("_")} & {"left", "right"}
+    sides = {word for joint in joints for word in joint_key(joint).split("_")} & {"left", "right"}
     return sides.pop() if len(sides) == 1 else "middle"
 
 
@@ -73,7 +73,7 @@ def add_side_legend(figure: Figure) -> None:
 # %% ../../nbs/report/overlays.ipynb #5c00718d
 def _draw_person(ax: Axes, people: People, row: int) -> None:
     name, (x, y), side = str(people.frame[row]), people.centre[row], float(people.side[row])
-    pixels = read_pixels(people.folder / name, upright=False)
+    pixels = read_pixels(people.folder / name, upright=people.upright)
     step = max(1, int(side // 400))  # a panel has fewer pixels than that
     reach = 0.6 * side
     left, top = np.clip([x - reach, y - reach], 0, np.array(pixels.shape[1::-1]) - 1).astype(int)
