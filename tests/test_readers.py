@@ -166,7 +166,7 @@ def test_errors_name_file_record_and_cause(tmp_path, change, message):
     [
         ("a.json", b"", "not valid JSON"),
         ("a.json", b"[]", "not a list of people"),
-        ("a.json", b'{"annotations": []}', "not a list of people"),
+        ("a.json", b'{"annotations": []}', "no list of .images."),
         ("a.json", b"[1]", "record 1 is not an object"),
         ("a.json", b'[{"image": "a.jpg"}]', "record 1 has no field 'joints'"),
         ("a.json", b'["caf\xe9"]', "not valid JSON"),

@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from ..pose.boxes import GROWTH, box_area, box_crop, joint_boxes
 from numpy.typing import NDArray
 
 from .labels import sift
 from .people import Loaded, People
 from ..errors import InputError
+from ..pose.boxes import GROWTH, box_area, box_crop, joint_boxes
 from ..pose.skeleton import COCO, MPII, Skeleton
 
 # %% auto #0
@@ -69,8 +69,8 @@ class Annotations:
 def boxed_people(found: Annotations, layout: str, path: Path, adjust: bool) -> Loaded:
     "Sort annotations into people, boxes to ignore, and frames with nobody."
     labelled = found.labelled & np.isfinite(found.joints).all(axis=2)
-    has_box = (found.box[:, 2:] > found.box[:, :2]).all(axis=1)
-    box = np.where(has_box[:, None], found.box, joint_boxes(found.joints, labelled)) - 0.5
+    has_box = (found.box[:, 2:] > found.box[:, :2]).all(axis=1, keepdims=True)
+    box = np.where(has_box, found.box, joint_boxes(found.joints, labelled)) - 0.5
     centre, side = box_crop(box, GROWTH if adjust else 1)
     height = box_crop(box, 1)[1]
     everyone = People(

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from .boxed import Annotations, boxed_people, own_skeleton, person_classes
 from numpy.typing import NDArray
 
+from .boxed import Annotations, boxed_people, own_skeleton, person_classes
 from noisepose.data.labels import (
     as_records,
     column,

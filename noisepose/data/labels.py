@@ -166,7 +166,7 @@ def stated_sizes(
     }
 
 # %% ../../nbs/data/labels.ipynb #2af73dba
-def sift(needs: dict[str, NDArray[np.bool_]]) -> tuple[NDArray[np.bool_], dict[str, int]]:
+def sift(needs: dict[str, Any]) -> tuple[NDArray[np.bool_], dict[str, int]]:
     "The records that meet every need, and a count of the others by the first that they fail."
     keep, skipped = np.ones_like(next(iter(needs.values()))), {}
     for reason, met in needs.items():

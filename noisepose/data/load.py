@@ -15,17 +15,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from .coco import read_coco
-from .yolo import read_yolo
-from .yolo_files import is_yolo_set
 
 from .bearpaw import read_bearpaw
+from .coco import read_coco
 from .hrnet import read_hrnet
 from .labels import as_records, named_part, read_json, read_matlab, reading, sift
 from .lsp import is_extended, read_lsp
 from .newell import read_newell
 from .official import mark_test, read_official
 from .people import Loaded, People
+from .yolo import read_yolo
+from .yolo_files import is_yolo_set
 from ..errors import InputError
 from ..images import is_stray
 

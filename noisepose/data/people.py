@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from ..pose.boxes import box_area, joint_boxes
 from numpy.typing import NDArray
 
+from ..pose.boxes import box_area, joint_boxes
 from ..pose.skeleton import Skeleton
 
 # %% auto #0

@@ -95,7 +95,9 @@ def _read_lines(path: Path, count: int, depth: int) -> list[list[float]]:
         try:
             row = numbers([words + ["0"] * (length - len(words))], "", length)[0]
         except InputError:
-            raise InputError(f"line {number} is not all numbers: {line!r:.80}") from None
+            row = np.full(length, np.nan)
+        if np.isnan(row[:5]).any():  # a joint may be NaN, and then has no label
+            raise InputError(f"line {number} is not all numbers: {line!r:.80}")
         if not row[0].is_integer() or row[0] < 0:
             raise InputError(f"line {number} must start with a class's number, not {words[0]}")
         points = row[5:].reshape(count, depth)
@@ -167,7 +169,7 @@ def read_yolo(path: Path, adjust: bool = True) -> Loaded:
     owners, rows = _read_all(list(tested), *shape)
     points = rows[:, 5:].reshape(-1, *shape)
     placed = (points >= 0).all(axis=2) & points.any(axis=2)
-    labelled = points[..., 2] > 0 if shape[1] == 3 else placed
+    labelled = np.asarray(points[..., 2] > 0 if shape[1] == 3 else placed)
 
     kinds, called = np.array([f"{kind:.0f}" for kind in rows[:, 0]]), _by_class(config.get("names"))
     jointed = sorted(set(kinds[labelled.any(axis=1)].tolist())) or ["0"]

@@ -100,6 +100,7 @@ def false_alarms(
     "Which detections show someone who is not there."
     boxes = np.empty((0, 4)) if ignored is None else ignored
     points = found[:, :, None]
-    inside = ((points >= boxes[:, :2]) & (points <= boxes[:, 2:])).all(axis=3).any(axis=2)
+    between = (points >= boxes[:, :2]) & (points <= boxes[:, 2:])
+    inside = np.any(between.all(axis=3), axis=2)
     excused = 2 * inside.sum(axis=1) >= np.isfinite(found).all(axis=2).sum(axis=1)
     return np.asarray(~excused & ~np.isin(np.arange(len(found)), chosen))

@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 from functools import lru_cache
+from unicodedata import normalize
 
 from ..errors import InputError
 
@@ -18,7 +19,8 @@ __all__ = ['MPII', 'COCO', 'joint_key', 'Skeleton']
 @lru_cache(maxsize=4096)
 def joint_key(name: str) -> str:
     "A name in lower case without separators, after `left_` or `right_` if it has a side."
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", " ", name.strip()).casefold()
+    name = normalize("NFKC", name).strip()
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", " ", name).casefold()
     words = re.findall(r"[^\W_]+", re.sub("^(left|right)", r"\1 ", spaced))
     sides = {"l": "left", "left": "left", "r": "right", "right": "right"}
     for at, word in enumerate(words):
