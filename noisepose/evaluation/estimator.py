@@ -5,26 +5,34 @@
 # %% ../../nbs/evaluation/estimator.ipynb #63aa835e
 from __future__ import annotations
 
+import json
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from pydantic import TypeAdapter
 from torch import Tensor, nn
 
+from ..data.people import People
 from ..errors import InputError
+from ..jobs.store import write_atomically
 from ..models.hourglass import Hourglass
 from ..models.hrnet import HRNet
-from ..models.inference import for_inference, is_ours
+from ..models.inference import for_inference, is_ours, to_onnx
+from ..pose.crops import Resampler
 from ..pose.heatmaps import decode, stacks_of
 from ..pose.skeleton import Skeleton
 from ..weights import load_weights, save_weights
 
 # %% auto #0
-__all__ = ['Reading', 'Estimator']
+__all__ = ['SHIPPED', 'Reading', 'Estimator']
 
 # %% ../../nbs/evaluation/estimator.ipynb #5582a18f
 @dataclass(frozen=True)
@@ -37,9 +45,27 @@ class Reading:
     refine: bool = False  # see `decode`
 
     @property
-    def cut(self) -> tuple[int, bool]:
+    def shape(self) -> tuple[int, int]:
+        "The crop's width and height."
+        return self.crop_size, self.crop_size
+
+    @property
+    def cut(self) -> tuple[tuple[int, int], bool]:
         "Estimators that agree in this can share their crops."
-        return self.crop_size, self.antialias
+        return self.shape, self.antialias
+
+    def sides(self, people: People) -> NDArray[np.float32]:
+        "The longer side of each person's crop, in the frame."
+        return people.side
+
+    def croppers(self, people: People, frame_size: tuple[int, int]) -> list[Resampler]:
+        "What cuts these people out of their frame."
+        pitches = self.sides(people).astype(float) / self.crop_size
+        corners = people.centre - pitches[:, None] * (np.array(self.shape) - 1) / 2
+        return [
+            Resampler(frame_size, corner, pitch, self.shape, self.antialias)
+            for corner, pitch in zip(corners, pitches.tolist(), strict=True)
+        ]
 
 # %% ../../nbs/evaluation/estimator.ipynb #fdf28a32
 def _built_in(name: str, size: dict[str, Any]) -> nn.Module:
@@ -50,6 +76,31 @@ def _built_in(name: str, size: dict[str, Any]) -> nn.Module:
     return {"Hourglass": Hourglass, "HRNet": HRNet}[name](**size)
 
 # %% ../../nbs/evaluation/estimator.ipynb #276e013a
+def _flip_averaged(
+    run: Callable[[Tensor], Tensor], crops: Tensor, mirror: list[int] | None
+) -> Tensor:
+    heatmaps = run(crops)
+    return (heatmaps + run(crops.flip(3))[:, mirror].flip(3)) / 2 if mirror else heatmaps
+
+
+class _Deployed(nn.Module):
+    "A network with its flip test built in, and its last heatmaps as its only output."
+
+    def __init__(self, network: nn.Module, mirror: list[int] | None) -> None:
+        super().__init__()
+        self.network, self.mirror = network, mirror
+
+    def last(self, crops: Tensor) -> Tensor:
+        output = self.network(crops)
+        return output if isinstance(output, Tensor) else output[-1]
+
+    def forward(self, crops: Tensor) -> Tensor:
+        return _flip_averaged(self.last, crops, self.mirror)
+
+# %% ../../nbs/evaluation/estimator.ipynb #30c0f35c
+SHIPPED = Path(str(files("noisepose")), "blind.safetensors")
+
+# %% ../../nbs/evaluation/estimator.ipynb #8c90a56e
 @dataclass(frozen=True, eq=False)
 class Estimator:
     "Crops in; joints in box coordinates and their confidences out."
@@ -62,15 +113,17 @@ class Estimator:
     def _run(self) -> Callable[[Tensor], Any]:
         return for_inference(self.network, self.reading.crop_size)
 
+    @property
+    def _mirror(self) -> list[int] | None:
+        return self.skeleton.mirror if self.reading.flip_test else None
+
     @torch.no_grad()
     def heatmaps(self, crops: Tensor) -> Tensor:
         "The last stack's heatmaps, `(N, J, cells, cells)`."
-        shape, mirror = (len(crops), len(self.skeleton.joints)), self.skeleton.mirror
-        heatmaps = stacks_of(self._run(crops), *shape)[-1]
-        if self.reading.flip_test and mirror:
-            mirrored = stacks_of(self._run(crops.flip(3)), *shape)[-1]
-            heatmaps = (heatmaps + mirrored[:, mirror].flip(3)) / 2
-        return heatmaps
+        shape = len(crops), len(self.skeleton.joints)
+        return _flip_averaged(
+            lambda seen: stacks_of(self._run(seen), *shape)[-1], crops, self._mirror
+        )
 
     def __call__(self, crops: Tensor) -> tuple[Tensor, Tensor]:
         return decode(self.heatmaps(crops), self.reading.refine)
@@ -86,6 +139,30 @@ class Estimator:
             "reading": asdict(self.reading),
         }
         save_weights(path, self.network, "estimator", description)
+
+    def export_onnx(self, path: str | Path) -> None:
+        "Write an ONNX file whose metadata says how to use it, as `load_onnx` expects."
+        import onnx  # only an export pays for the import
+
+        deployed = _Deployed(deepcopy(self.network).cpu(), self._mirror)
+        model = onnx.load_from_string(to_onnx(deployed, self.reading.crop_size))
+        usage = {
+            "joints": self.skeleton.joints,
+            "layout": "NCHW",
+            "channels": "RGB",
+            "white": 1,
+            "output": "heatmaps",
+            "refine": self.reading.refine,
+            "antialias": self.reading.antialias,
+        }
+        onnx.helper.set_model_props(model, {"noisepose": json.dumps(usage)})
+        with write_atomically(Path(path)) as draft:
+            draft.write_bytes(model.SerializeToString())
+
+    @classmethod
+    def shipped(cls, device: torch.device | str = "cpu") -> Estimator:
+        "The model that comes with the package. For research only."
+        return cls.load(SHIPPED, device)
 
     @classmethod
     def load(

@@ -7,31 +7,34 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
 import safetensors.numpy
 import torch
-from .estimator import Estimator, Reading
+from .own import CropEstimator, FrameEstimator
+from .self_tuning import Bounds, SelfTuning
 from numpy.typing import NDArray
 from torch import Tensor
 
 from ..data.people import People
 from ..denoisers.interface import Denoiser, denoise
+from .estimator import Estimator, Reading
 from .predictions import Predictions
-from ..hardware import keep_freed_memory
+from ..hardware import keep_freed_memory, with_threads
 from ..images import read_pixels
 from ..jobs.checkpoints import Checkpoint
 from ..jobs.progress import report
 from ..noise.draws import Noise, add_noise, generator_for
-from ..pose.crops import cropper, to_frame
+from ..pose.crops import Resampler, to_frame
 from ..units import to_images
 
 # %% auto #0
 __all__ = ['VERSION', 'MAX_FRAME_PIXELS', 'MAX_CROP_PIXELS', 'Item', 'Setup', 'Condition', 'scenes_of', 'Scene', 'grouped',
-           'treated', 'crops_for', 'sweep']
+           'treated', 'crops_for', 'predict', 'sweep']
 
 # %% ../../nbs/evaluation/sweep.ipynb #1bde9d9a
 VERSION = 1  # part of the key of every prediction
@@ -41,7 +44,7 @@ VERSION = 1  # part of the key of every prediction
 class Setup:
     "An estimator, the denoiser before it, and where the noise enters."
 
-    estimator: Estimator
+    estimator: Estimator | CropEstimator | FrameEstimator
     placement: str = "crop"  # or "frame"
     denoiser: Denoiser | None = None
     sigma_set: float = 0.0  # what the denoiser is told
@@ -56,6 +59,7 @@ class Condition:
     sigma: float
     seed: int = 0
     on_padding: bool = True  # noise on the crop also covers what lies outside the frame
+    draws: Mapping[str, str] = field(default_factory=dict)  # seeds a frame in place of its name
 
 # %% ../../nbs/evaluation/sweep.ipynb #7e4b25bc
 MAX_FRAME_PIXELS = 8_000_000  # of one scene: bounds memory, and the time between checkpoints
@@ -70,29 +74,47 @@ def scenes_of(people: People, sizes: Mapping[str, tuple[int, int]], crop_size: i
 class Scene:
     "A few decoded frames and the people in them, listed frame by frame."
 
-    def __init__(self, people: People, reading: Reading, device: torch.device) -> None:
-        self.frames, self.croppers = {}, {}
-        for name, rows in people.by_frame().items():
-            pixels = read_pixels(people.folder / name, upright=False)
-            self.frames[name] = to_images(pixels).to(device)
-            size = pixels.shape[1], pixels.shape[0]
-            self.croppers[name] = [
-                cropper(size, people.centre[row], people.side[row], *reading.cut) for row in rows
-            ]
+    def __init__(
+        self,
+        people: People,
+        reading: Reading,  # of the crops that get noise of their own
+        device: torch.device,
+    ) -> None:
+        self.people = {name: people[rows] for name, rows in people.by_frame().items()}
+        self.frames = {
+            name: to_images(read_pixels(people.folder / name, upright=people.upright)).to(device)
+            for name in self.people
+        }
+        self.reading, self._croppers = reading, dict[Hashable, list[Resampler]]()
 
-    def cut(self, name: str, frame: Tensor) -> Tensor:
+    def cut(self, name: str, frame: Tensor, reading: Reading | None = None) -> Tensor:
         "The crops of the people in one frame, from any version of that frame."
-        crops = [cut(frame[0]).permute(1, 2, 0) for cut in self.croppers[name]]
+        reading = reading or self.reading
+        if (key := (name, reading.cut)) not in self._croppers:
+            self._croppers[key] = reading.croppers(
+                self.people[name], (frame.shape[3], frame.shape[2])
+            )
+        crops = [cut(frame[0]).permute(1, 2, 0) for cut in self._croppers[key]]
         return torch.stack(crops).permute(0, 3, 1, 2)
+
+    def bounds(self, name: str, setups: list[Setup]) -> Bounds | None:
+        "The part of a frame that these setups read; `None` for all of it."
+        if any(isinstance(setup.estimator, FrameEstimator) for setup in setups):
+            return None
+        people, readings = self.people[name], [setup.estimator.reading for setup in setups]
+        # The resampler reads up to one pixel of the crop past its edge.
+        reach = np.max([r.sides(people) * (0.5 + 1 / r.crop_size) + 2 for r in readings], 0)[
+            :, None
+        ]
+        return (people.centre - reach).min(0).tolist(), (people.centre + reach).max(0).tolist()
 
     @cached_property
     def clean(self) -> dict[str, Tensor]:
         return {name: self.cut(name, frame) for name, frame in self.frames.items()}
 
-    def noisy_frames(self, condition: Condition) -> Iterator[tuple[str, Tensor]]:
-        for name, frame in self.frames.items():
-            generator = generator_for(condition.seed, "frame", name)
-            yield name, add_noise(condition.noise, frame, condition.sigma, generator)
+    def noisy_frame(self, name: str, condition: Condition) -> Tensor:
+        generator = generator_for(condition.seed, "frame", condition.draws.get(name, name))
+        return add_noise(condition.noise, self.frames[name], condition.sigma, generator)
 
     def noisy_crops(self, condition: Condition) -> Tensor:
         noisy = []
@@ -117,10 +139,14 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list
     return list(groups.values())
 
 # %% ../../nbs/evaluation/sweep.ipynb #4de48d94
-def treated(images: Tensor, setups: list[Setup]) -> Iterator[tuple[list[Setup], Tensor]]:
+def treated(
+    images: Tensor, setups: list[Setup], bounds: Bounds | None = None
+) -> Iterator[tuple[list[Setup], Tensor]]:
     "The images behind each distinct denoiser, with the setups that want them so."
     for sharing in grouped(setups, lambda setup: (id(setup.denoiser), setup.clip)):
         denoiser, clip = sharing[0].denoiser, sharing[0].clip
+        if isinstance(denoiser, SelfTuning):
+            denoiser = replace(denoiser, bounds=bounds)
         if denoiser is None:
             yield sharing, images
         else:
@@ -129,60 +155,87 @@ def treated(images: Tensor, setups: list[Setup]) -> Iterator[tuple[list[Setup], 
             yield from zip(alike, denoise(denoiser, images, sigmas, clip), strict=True)
 
 # %% ../../nbs/evaluation/sweep.ipynb #f469d2cd
-def crops_for(scene: Scene, condition: Condition, setups: list[Setup]) -> dict[Setup, Tensor]:
-    "What each setup's network gets to see."
-    parts: dict[Setup, list[Tensor]] = defaultdict(list)
+def _views(
+    scene: Scene, condition: Condition, setups: list[Setup], name: str
+) -> dict[Setup, Tensor]:
+    "What each setup sees of one noisy frame: its crops, or all of it."
+    views: dict[Setup, Tensor] = {}
+    noisy = scene.noisy_frame(name, condition)
+    for alike, frame in treated(noisy, setups, scene.bounds(name, setups)):
+        views |= {setup: frame for setup in alike if isinstance(setup.estimator, FrameEstimator)}
+        on_crops = [setup for setup in alike if setup not in views]
+        for same in grouped(on_crops, lambda setup: setup.estimator.reading.cut):
+            views |= dict.fromkeys(same, scene.cut(name, frame, same[0].estimator.reading))
+    return views
+
+
+def crops_for(
+    scene: Scene,
+    condition: Condition,
+    setups: list[Setup],
+    threads: int = 1,  # frames that are disturbed and denoised at a time
+) -> dict[Setup, list[Tensor]]:
+    "What each setup's estimator gets to see, in pieces."
+    seen: dict[Setup, list[Tensor]] = {}
     if on_frame := [setup for setup in setups if setup.placement == "frame"]:
-        for name, noisy in scene.noisy_frames(condition):
-            for alike, frame in treated(noisy, on_frame):
-                crops = scene.cut(name, frame)
-                for setup in alike:
-                    parts[setup].append(crops)
-    seen = {setup: torch.cat(crops) for setup, crops in parts.items()}
+        threads, look = min(threads, len(scene.frames)), partial(_views, scene, condition, on_frame)
+        with (
+            with_threads(max(1, torch.get_num_threads() // threads)),
+            ThreadPoolExecutor(threads) as pool,
+        ):
+            views = list((pool.map if threads > 1 else map)(look, scene.frames))
+        seen = {setup: [view[setup] for view in views] for setup in on_frame}
     if on_crop := [setup for setup in setups if setup.placement == "crop"]:
         for alike, crops in treated(scene.noisy_crops(condition), on_crop):
-            seen |= dict.fromkeys(alike, crops)
+            seen |= {setup: [crops] for setup in alike}
     return seen
 
-# %% ../../nbs/evaluation/sweep.ipynb #3a068e9e
+# %% ../../nbs/evaluation/sweep.ipynb #a6188d6b
+def predict(setup: Setup, seen: list[Tensor], people: People) -> NDArray[Any]:  # (N, J, 3)
+    "Each joint's x and y in the frame, and its confidence. J is the estimator's own count."
+    estimator = setup.estimator
+    if isinstance(estimator, FrameEstimator):
+        frames = zip(seen, people.by_frame().values(), strict=True)
+        return np.concatenate([estimator.find(frame[0], people[rows]) for frame, rows in frames])
+    points, peaks = (part.cpu().numpy() for part in estimator(torch.cat(seen)))
+    return np.dstack([to_frame(points, people.centre, estimator.reading.sides(people)), peaks])
+
+# %% ../../nbs/evaluation/sweep.ipynb #4f836652
 def sweep(
     people: People,
     sizes: Mapping[str, tuple[int, int]],  # of the frames, from `survey`
     cells: Mapping[str, tuple[Setup, Condition]],  # by any name that changes when the cell does
     device: torch.device,
     checkpoint: Checkpoint | None = None,
+    threads: int = 1,  # above 1, noise and denoisers must be safe to call from several threads
 ) -> dict[str, Predictions]:
     "Predict every person's joints in every cell."
     keep_freed_memory()
     saved = checkpoint.read() if checkpoint else None
     found: dict[str, NDArray[Any]] = safetensors.numpy.load(saved) if saved else {}
-    for name in cells:  # x, y and confidence
-        found.setdefault(name, np.zeros((*people.labelled.shape, 3), np.float32))
-        found.setdefault(f"{name} scenes", np.zeros(1, np.int64))
+    for name, (setup, _) in cells.items():
+        joints = len(setup.estimator.skeleton.joints)
+        found.setdefault(name, np.zeros((len(people), joints, 3), np.float32))
+        found.setdefault(f"{name} done", np.zeros(len(people), bool))
 
-    work = [
-        (number, rows, names)
-        for names in grouped(cells, lambda name: cells[name][0].estimator.reading.cut)
-        for reading in [cells[names[0]][0].estimator.reading]
-        for number, rows in enumerate(scenes_of(people, sizes, reading.crop_size))
+    readings = {name: setup.estimator.reading for name, (setup, _) in cells.items()}
+    work = [  # a noisy frame serves crops of any size; a noisy crop serves its own
+        (rows, names)
+        for names in grouped(cells, lambda n: cells[n][0].placement == "frame" or readings[n].cut)
+        for rows in scenes_of(people, sizes, max(readings[name].crop_size for name in names))
     ]
-    for done, (number, rows, names) in enumerate(work):
-        names = [name for name in names if found[f"{name} scenes"][0] == number]
+    for done, (rows, names) in enumerate(work):
+        names = [name for name in names if not found[f"{name} done"][rows].all()]
         if not names:
             continue
-        present = people[rows]
-        scene = Scene(present, cells[names[0]][0].estimator.reading, device)
+        scene = Scene(people[rows], readings[names[0]], device)
         conditions = grouped(names, lambda name: cells[name][1])
         for step, together in enumerate(conditions, start=1):
             setups = list(dict.fromkeys(cells[name][0] for name in together))
-            seen = crops_for(scene, cells[together[0]][1], setups)
+            seen = crops_for(scene, cells[together[0]][1], setups, threads)
             for name in together:
-                setup = cells[name][0]
-                points, peaks = (part.cpu().numpy() for part in setup.estimator(seen[setup]))
-                found[name][rows] = np.dstack(
-                    [to_frame(points, present.centre, present.side), peaks]
-                )
-                found[f"{name} scenes"] += 1
+                found[name][rows] = predict(cells[name][0], seen[cells[name][0]], people[rows])
+                found[f"{name} done"][rows] = True
             if checkpoint and checkpoint.due:
                 checkpoint.write(safetensors.numpy.save(found))
             report((done + step / len(conditions)) / len(work))
