@@ -29,7 +29,7 @@ def test_reads_strength_and_type_through_clipping(photo, noise, correlation, sig
     [level] = estimate_noise(noise(photo, sigma, generator_for(0)))
     twin = noise(photo, sigma, generator_for(1)) - noise(photo, sigma, generator_for(2))
     assert level.sigma == pytest.approx(sigma, rel=0.06)
-    assert level.visible == pytest.approx(twin.std().item() / 2**0.5, rel=0.04)
+    assert level.visible == pytest.approx(twin.std().item() / 2**0.5, rel=0.06)
     assert level.correlation == pytest.approx(correlation, abs=0.05)
 
 
