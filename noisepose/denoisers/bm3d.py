@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib import import_module
+from importlib.util import find_spec
 from itertools import product
 from types import ModuleType
 
@@ -32,11 +33,11 @@ from ..units import check_images, check_sigma
 # %% auto #0
 __all__ = ['VERSION', 'PRESETS', 'MARGIN', 'CPU_BATCH_PIXELS', 'BM3D']
 
-# %% ../../nbs/denoisers/bm3d.ipynb #caf033fd
+# %% ../../nbs/denoisers/bm3d.ipynb #0916711e
 VERSION = 1  # part of every cache key: raise it when results change
 PRESETS = {"paper": PAPER, "quality": QUALITY}
 
-# %% ../../nbs/denoisers/bm3d.ipynb #0916711e
+# %% ../../nbs/denoisers/bm3d.ipynb #32d4d452
 def _mix(matrix: Matrix, planes: Tensor) -> Tensor:
     mixed = planes.new_empty(planes.shape)
     term = planes.new_empty(planes[:, 0].shape)
@@ -62,7 +63,7 @@ def _to_images(planes: Tensor, preset: Preset) -> Tensor:
     offsets = planes.new_tensor(preset.offsets)[:, None, None]
     return _quantise(_mix(preset.to_rgb, planes.sub_(offsets)), preset).div_(255)
 
-# %% ../../nbs/denoisers/bm3d.ipynb #32d4d452
+# %% ../../nbs/denoisers/bm3d.ipynb #826a849f
 def _denoise(
     images: Tensor,
     sigmas: Sequence[float],
@@ -91,11 +92,11 @@ def _denoise(
             estimate = _quantise(estimate, preset)
         yield _to_images(estimate, preset)[..., :height, :width]
 
-# %% ../../nbs/denoisers/bm3d.ipynb #826a849f
+# %% ../../nbs/denoisers/bm3d.ipynb #cb821057
 MARGIN = 96
 CPU_BATCH_PIXELS = 2**17  # small images go through in batches that stay in the cache
 
-# %% ../../nbs/denoisers/bm3d.ipynb #35161af6
+# %% ../../nbs/denoisers/bm3d.ipynb #152bda52
 def _tiles(length: int, tile: int) -> Iterator[tuple[slice, slice, slice]]:
     "Along one side: what each tile reads, what it writes, and where that lies in what it reads."
     start = 0
@@ -105,7 +106,7 @@ def _tiles(length: int, tile: int) -> Iterator[tuple[slice, slice, slice]]:
         yield slice(first, stop + MARGIN), slice(start, stop), slice(start - first, stop - first)
         start = stop
 
-# %% ../../nbs/denoisers/bm3d.ipynb #152bda52
+# %% ../../nbs/denoisers/bm3d.ipynb #8bb92b09
 @dataclass(frozen=True)
 class BM3D:
     "Colour BM3D. Call it with float32 `(N, 3, H, W)` images in 0..1 and the noise's sigma."
@@ -120,6 +121,8 @@ class BM3D:
             raise unknown("BM3D preset", self.preset, PRESETS)
         if self.kernels not in ("numba", "triton"):
             raise unknown("BM3D kernels", self.kernels, ("numba", "triton"))
+        if self.kernels == "triton" and find_spec("triton") is None:
+            raise InputError("Triton is not installed. Use kernels='numba'.")
         if self.steps not in (1, 2):
             raise InputError(f"BM3D takes 1 or 2 steps, not {self.steps!r}.")
         if not isinstance(self.tile, int) or self.tile <= 0 or self.tile % MARGIN:
@@ -135,9 +138,7 @@ class BM3D:
             check_sigma(sigma)
         images, preset = images.detach(), PRESETS[self.preset]
         # With no noise to remove, the Wiener gain would be 0 / 0.
-        noisy = [
-            i for i, sigma in enumerate(sigmas) if preset.variances(float(sigma)).min() > 1e-12
-        ]
+        noisy = {i: float(s) for i, s in enumerate(sigmas) if preset.variances(s).min() > 1e-12}
         results = [
             torch.empty_like(images) if i in noisy else images.clone() for i in range(len(sigmas))
         ]
@@ -156,7 +157,7 @@ class BM3D:
         ):
             read, write, keep = ((..., y, x) for y, x in zip(rows, columns, strict=True))
             part = images[first : first + batch][read].to(device)
-            cleaned = _denoise(part, [float(sigmas[i]) for i in noisy], preset, self.steps, kernels)
+            cleaned = _denoise(part, [*noisy.values()], preset, self.steps, kernels)
             for index, result in zip(noisy, cleaned, strict=True):
                 results[index][first : first + batch][write] = result[keep]
         return results

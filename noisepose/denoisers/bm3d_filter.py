@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import reduce
-from typing import Any
 
 import numpy as np
 from numba import njit, types
@@ -15,7 +14,6 @@ from numpy.typing import NDArray
 
 from noisepose.denoisers.bm3d_presets import (
     CODE_ROW,
-    DCT,
     ENERGY_FLOORS,
     GROUP_SIZES,
     KAISER,
@@ -31,7 +29,6 @@ from noisepose.denoisers.bm3d_vectors import (
     traced,
     transpose,
     variable,
-    weighted_sum,
     when_equal,
 )
 
@@ -46,7 +43,7 @@ ROOT_HALF = np.sqrt(0.5)
 STRETCH = np.array([1, *ROOT_HALF / COS[1:], 1, *ROOT_HALF / COS[:0:-1]])
 
 # %% ../../nbs/denoisers/bm3d_filter.ipynb #9757b6cb
-def _butterfly(a: Value, b: Value, factor: Any = None) -> tuple[Value, Value]:
+def _butterfly(a: Value, b: Value, factor: float | None = None) -> tuple[Value, Value]:
     "`a ± factor * b`."
     return (a + b, a - b) if factor is None else (a + b * factor, a + b * -factor)
 
@@ -133,12 +130,13 @@ def _shrink(stack: Memory, pilot: Memory | None, places: range, noise: Value) ->
     if pilot is None:
         kept = [noise < c * c for c in noisy]
         shrunk = [c.where(keep, 0) for c, keep in zip(noisy, kept, strict=True)]
+        # A mask widens to -1 where it is true, and integers add faster than floats.
         minus_count = reduce(Value.__add__, (keep.convert("sext", INT32) for keep in kept))
         energy = minus_count.convert("sitofp", FLOAT) * -1
     else:
         gains = [b * b / (b * b + noise) for b in _hadamard([pilot.vector(at) for at in places])]
         shrunk = [c * gain for c, gain in zip(noisy, gains, strict=True)]
-        energy = weighted_sum(gains, gains)
+        energy = reduce(Value.__add__, (gain * gain for gain in gains))
     for at, vector in zip(places, _hadamard(shrunk), strict=True):
         stack[at] = vector
     return energy
@@ -150,7 +148,7 @@ def _filter_group(
     sums: Memory,  # the ring that receives the result
     patches: Memory,  # where each patch starts in the rings
     spectra: Memory,  # scratch
-    noise: Memory,  # for each frequency: the squared threshold, or the variance
+    noise: Memory,  # for each coefficient of a patch: the squared threshold, or the variance
 ) -> Value:  # the group's weight
     wiener = len(rings) == 2
     runs = min(size, RUNS[wiener])
@@ -198,6 +196,7 @@ RING = 2 * RADIUS + 1
 # %% ../../nbs/denoisers/bm3d_filter.ipynb #e9a95c6e
 @traced()
 def _enter_row(pixels: Memory, pitch: Value, width: Value, ring: Memory) -> None:
+    "Transform every column of the eight rows that start at `pixels`."
     for chunk in ring.loop((width + 7) / PATCH):
         x = (chunk * PATCH).minimum(width - PATCH)  # the last eight columns may overlap
         pixels.prefetch(x + pitch * PATCH)
@@ -205,9 +204,10 @@ def _enter_row(pixels: Memory, pitch: Value, width: Value, ring: Memory) -> None
         for offset, column in enumerate(transpose(spectrum)):
             ring[(x + offset) * PATCH] = column
 
-
+# %% ../../nbs/denoisers/bm3d_filter.ipynb #932674b5
 @traced()
 def _leave_row(ring: Memory, width: Value, waiting: Memory, finished: Memory) -> None:
+    "Transform one row of the ring back, finish a row of pixels, and clear the ring's row."
     for chunk in ring.loop((width + 7) / PATCH):
         columns, rows = ring + chunk * AREA, waiting + chunk * AREA
         pixels = _inverse_dct(transpose([columns.vector(x * PATCH) for x in range(PATCH)]))
@@ -216,7 +216,7 @@ def _leave_row(ring: Memory, width: Value, waiting: Memory, finished: Memory) ->
             target[0] = rows.vector(y * PATCH) + row * KAISER[y]
             columns[y * PATCH] = row.like(0)
 
-
+# %% ../../nbs/denoisers/bm3d_filter.ipynb #ddd35562
 @traced()
 def _locate(codes: Memory, count: Value, top: Value, left: Value, span: Value, out: Memory) -> None:
     "Where patches start in the rings, given the ring's row and column at their window's corner."
@@ -227,14 +227,14 @@ def _locate(codes: Memory, count: Value, top: Value, left: Value, span: Value, o
         row = row.where(row < RING, row - RING)
         out[chunk * PATCH] = row * span + ((code & CODE_ROW - 1) + left) * PATCH
 
-# %% ../../nbs/denoisers/bm3d_filter.ipynb #ddd35562
+# %% ../../nbs/denoisers/bm3d_filter.ipynb #af3a5646
 @traced()
 def _prefetch(row: Memory, start: Value, count: Value) -> None:
-    for line in row.loop(count / 16 + 2):
+    for line in row.loop(count / 16 + 2):  # a cache line holds 16 numbers
         row.prefetch(start + line * 16)
 
 
-@njit(cache=__name__ != "__main__", _nrt=False)
+@njit(cache=__name__ != "__main__")
 def _move(source: NDArray[np.float32], target: NDArray[np.float32], pitch: int) -> None:
     "Add a finished row to the picture, and clear it."
     _prefetch((target, pitch, len(target)))
@@ -242,7 +242,7 @@ def _move(source: NDArray[np.float32], target: NDArray[np.float32], pitch: int) 
         target[x] += source[x]
         source[x] = 0
 
-# %% ../../nbs/denoisers/bm3d_filter.ipynb #672f0d3f
+# %% ../../nbs/denoisers/bm3d_filter.ipynb #9a295659
 @njit(cache=__name__ != "__main__", nogil=True)
 def filter_strip(
     step: int,  # 0 thresholds, 1 applies the Wiener filter
@@ -290,7 +290,7 @@ def filter_strip(
                 rings = (noisy_ring, pilot_ring, sums)
                 weight = _filter_any_group((count, step, *rings, patches, spectra, levels))
                 for index in range(count):
-                    weight_ring[np.uint32(patches[index]) >> np.uint32(3)] += weight
+                    weight_ring[np.uint64(patches[index]) // np.uint64(PATCH)] += weight
             row += 1
 
         if leaving >= 0:
@@ -298,10 +298,10 @@ def filter_strip(
             _move(finished, total[leaving, left : left + width], pitch)
             _move(weight_ring[top * span // PATCH :], weights[leaving, left : left + width], pitch)
 
-# %% ../../nbs/denoisers/bm3d_filter.ipynb #9a295659
+# %% ../../nbs/denoisers/bm3d_filter.ipynb #b9a1f04e
 WINDOW = KAISER.astype(np.float32)
 
-# %% ../../nbs/denoisers/bm3d_filter.ipynb #2a5c87f4
+# %% ../../nbs/denoisers/bm3d_filter.ipynb #32ea54ed
 @njit(cache=__name__ != "__main__", nogil=True, error_model="numpy")
 def normalise(total: NDArray[np.float32], weights: NDArray[np.float32]) -> None:
     "Turn `total` into the estimate, in place."

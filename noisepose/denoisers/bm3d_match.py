@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from noisepose.denoisers.bm3d_presets import (
     CODE_MASK,
     CODE_ROW,
+    NO_MATCH,
     PATCH,
     RADIUS,
     REFERENCE_CODE,
@@ -33,20 +34,20 @@ from noisepose.denoisers.bm3d_vectors import (
 )
 
 # %% auto #0
-__all__ = ['BLOCK', 'BLOCKS', 'SIDE', 'CANDIDATES', 'HALF', 'MARGIN', 'SPAN', 'PITCH', 'NO_MATCH', 'match_area']
+__all__ = ['BLOCK', 'BLOCKS', 'SIDE', 'CANDIDATES', 'CENTRE', 'HALF', 'MARGIN', 'SPAN', 'PITCH', 'match_area']
 
-# %% ../../nbs/denoisers/bm3d_match.ipynb #2da60cf1
+# %% ../../nbs/denoisers/bm3d_match.ipynb #783f4f9b
 BLOCK = LANES * LANES  # candidates in a block
 BLOCKS = 5  # along each side of the window
 SIDE = BLOCKS * LANES  # of the window, with one row and one column to spare
 CANDIDATES = SIDE * SIDE
+CENTRE = RADIUS // LANES * (BLOCKS + 1) * BLOCK + RADIUS % LANES * (LANES + 1)  # the reference
 HALF = PATCH // 2
 MARGIN = RADIUS + 2 * STRIDE  # around the tables: the search, and the warm-up described below
 SPAN = 64  # the most references along each side of one call
 PITCH = 19 * 16  # of the tables: an odd number of cache lines, and fixed, so offsets are constants
-NO_MATCH = 2**31 - 1  # the key of a candidate that lies outside the window or the image
 
-# %% ../../nbs/denoisers/bm3d_match.ipynb #e4c836a2
+# %% ../../nbs/denoisers/bm3d_match.ipynb #5d38141e
 @njit(cache=__name__ != "__main__", nogil=True)
 def _tables(guide: NDArray[np.int16]) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
     "Pairs of pixels and the energy of every patch, with a margin all round."
@@ -67,7 +68,7 @@ def _tables(guide: NDArray[np.int16]) -> tuple[NDArray[np.int32], NDArray[np.int
                 total[x] += part[x]
     return pairs, energies
 
-# %% ../../nbs/denoisers/bm3d_match.ipynb #5d38141e
+# %% ../../nbs/denoisers/bm3d_match.ipynb #5efbef09
 def _multiply_pairs(left: Value, right: Value) -> Value:
     "In each lane, the dot product of two pairs of 16-bit integers."
     wide_left, wide_right = (
@@ -77,7 +78,7 @@ def _multiply_pairs(left: Value, right: Value) -> Value:
     products = wide_left * wide_right
     return products.shuffle(range(0, 2 * LANES, 2)) + products.shuffle(range(1, 2 * LANES, 2))
 
-# %% ../../nbs/denoisers/bm3d_match.ipynb #5efbef09
+# %% ../../nbs/denoisers/bm3d_match.ipynb #4838b6db
 def _add_column(sums: list[Value], reference: Memory, block: Memory) -> list[Value]:
     "Add one column's products to the sums of a block of candidates."
     pixels = [reference[PITCH * row].spread() for row in range(HALF)]
@@ -88,7 +89,7 @@ def _add_column(sums: list[Value], reference: Memory, block: Memory) -> list[Val
             sums[candidate] += _multiply_pairs(loaded, pixels[row - candidate])
     return sums
 
-# %% ../../nbs/denoisers/bm3d_match.ipynb #4838b6db
+# %% ../../nbs/denoisers/bm3d_match.ipynb #1493b760
 @traced()
 def _score_block(
     pairs: Memory,
@@ -123,7 +124,7 @@ def _score_block(
     for row in range(LANES):
         older[at + row * LANES] = sums[row]
 
-# %% ../../nbs/denoisers/bm3d_match.ipynb #af78914e
+# %% ../../nbs/denoisers/bm3d_match.ipynb #35fbf7da
 @traced()
 def _sort_block(keys: Memory) -> None:
     "Sort 64 keys in place. Meanwhile key `n` lives in vector `n % 8`, which saves shuffles."
@@ -141,13 +142,13 @@ def _sort_block(keys: Memory) -> None:
     for i, row in enumerate(transpose(rows)):
         keys[i * LANES] = row
 
-# %% ../../nbs/denoisers/bm3d_match.ipynb #35fbf7da
+# %% ../../nbs/denoisers/bm3d_match.ipynb #69ecf29c
 @traced()
 def _least_of_blocks(keys: Memory, least: Memory) -> None:
     blocks = (keys.vector(at, BLOCK) for at in range(0, CANDIDATES, BLOCK))
     least[0] = reduce(Value.minimum, blocks)
 
-# %% ../../nbs/denoisers/bm3d_match.ipynb #69ecf29c
+# %% ../../nbs/denoisers/bm3d_match.ipynb #af72dc50
 @traced(types.int64)
 def _mask_under(keys: Memory, start: Value, bound: Value) -> Value:
     "A bit for each key of a block: is it under the bound?"
@@ -159,8 +160,8 @@ def _mask_under(keys: Memory, start: Value, bound: Value) -> Value:
 def _lowest_bit(mask: Value) -> Value:
     return mask.new(mask.builder.cttz(mask.llvm, ir.IntType(1)(1)))
 
-# %% ../../nbs/denoisers/bm3d_match.ipynb #af72dc50
-@njit(cache=__name__ != "__main__", _nrt=False)
+# %% ../../nbs/denoisers/bm3d_match.ipynb #18c35bcc
+@njit(cache=__name__ != "__main__")
 def _choose(
     keys: NDArray[np.int32],
     limit: int,  # the lowest key that is too far
@@ -190,15 +191,15 @@ def _choose(
         size //= 2
     return size
 
-# %% ../../nbs/denoisers/bm3d_match.ipynb #9f77d5b6
-@njit(cache=__name__ != "__main__", _nrt=False)
+# %% ../../nbs/denoisers/bm3d_match.ipynb #63f12a56
+@njit(cache=__name__ != "__main__")
 def _label(codes: NDArray[np.int32], position: int, last: int, step: int) -> None:
     "The codes along one side of the window around `position`."
     for index in range(SIDE):
         inside = index <= 2 * RADIUS and 0 <= position + index - RADIUS <= last
         codes[index] = index * step if inside else NO_MATCH
 
-# %% ../../nbs/denoisers/bm3d_match.ipynb #63f12a56
+# %% ../../nbs/denoisers/bm3d_match.ipynb #8c2119f3
 @njit(cache=__name__ != "__main__", nogil=True)
 def match_area(
     guide: NDArray[np.int16],  # (H, W): the part of the image that these references can reach
@@ -216,8 +217,6 @@ def match_area(
     older, newer, keys = work, work[CANDIDATES:], work[2 * CANDIDATES :]
     shortlist = work[3 * CANDIDATES :]
     row_codes, column_codes = np.empty(SIDE, np.int32), np.empty(SIDE, np.int32)
-    block, place = divmod(RADIUS, LANES)
-    centre = block * (BLOCKS + 1) * BLOCK + place * (LANES + 1)
 
     for row, y in enumerate(ys):
         _label(row_codes, y, height - PATCH, CODE_ROW)
@@ -235,6 +234,6 @@ def match_area(
                         tables = (pairs, energies, reference, first)
                         _score_block((*tables, older, newer, row_codes, column_codes, keys, i, j))
                 older, newer = newer, older
-            keys[centre] = REFERENCE_CODE - 2**31  # the reference comes first, even among equals
+            keys[CENTRE] = REFERENCE_CODE - 2**31  # the reference comes first, even among equals
             counts[row, column] = _choose(keys, limit, shortlist, codes[row, column])
     return codes, counts

@@ -16,15 +16,15 @@ from torch import Tensor
 
 from .bm3d_filter import filter_strip, normalise
 from .bm3d_match import SPAN, match_area
-from .bm3d_presets import PATCH, RADIUS, STRIDE, reference_positions
+from .bm3d_presets import PATCH, RADIUS, reference_positions
 
 # %% auto #0
 __all__ = ['STRIP', 'working_device', 'match', 'collaborate']
 
-# %% ../../nbs/denoisers/bm3d_numba.ipynb #e0fe572d
+# %% ../../nbs/denoisers/bm3d_numba.ipynb #df7731e5
 STRIP = 32  # columns of references that are filtered in one task
 
-# %% ../../nbs/denoisers/bm3d_numba.ipynb #2d3b31e5
+# %% ../../nbs/denoisers/bm3d_numba.ipynb #00aa2319
 def _run(task: Callable[..., None], *ranges: Iterable[int]) -> None:
     "Call `task` with every combination of the ranges' members."
     if torch.get_num_threads() == 1:
@@ -34,12 +34,12 @@ def _run(task: Callable[..., None], *ranges: Iterable[int]) -> None:
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
         list(pool.map(lambda arguments: task(*arguments), product(*ranges)))
 
-# %% ../../nbs/denoisers/bm3d_numba.ipynb #00aa2319
+# %% ../../nbs/denoisers/bm3d_numba.ipynb #f6d73e57
 def working_device(images: Tensor) -> torch.device:
     "Where these kernels need their input."
     return torch.device("cpu")
 
-# %% ../../nbs/denoisers/bm3d_numba.ipynb #f6d73e57
+# %% ../../nbs/denoisers/bm3d_numba.ipynb #07383284
 def match(
     guide: Tensor,  # (N, H, W), int16
     size: int,  # the most patches in a group
@@ -64,7 +64,7 @@ def match(
     _run(match_one, range(len(guide)), range(0, len(ys), SPAN), range(0, len(xs), SPAN))
     return torch.from_numpy(codes), torch.from_numpy(counts)
 
-# %% ../../nbs/denoisers/bm3d_numba.ipynb #07383284
+# %% ../../nbs/denoisers/bm3d_numba.ipynb #df17e967
 def collaborate(
     noisy: Tensor,  # (N, 3, H, W)
     pilot: Tensor | None,  # the first estimate; without one, threshold

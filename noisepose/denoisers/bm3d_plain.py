@@ -10,6 +10,10 @@ from itertools import product
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+from scipy.linalg import hadamard
+
 from noisepose.denoisers.bm3d_presets import (
     CODE_MASK,
     DCT,
@@ -22,18 +26,15 @@ from noisepose.denoisers.bm3d_presets import (
     Preset,
     reference_positions,
 )
-from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
-from scipy.linalg import hadamard
 
 # %% auto #0
 __all__ = ['Array', 'Group', 'find_groups', 'filter_plane', 'plain_bm3d']
 
-# %% ../../nbs/denoisers/bm3d_plain.ipynb #945eed2c
+# %% ../../nbs/denoisers/bm3d_plain.ipynb #f15d6177
 Array = NDArray[Any]
 Group = tuple[Array, Array]  # the rows and columns of its patches' top left pixels
 
-# %% ../../nbs/denoisers/bm3d_plain.ipynb #c6321bc5
+# %% ../../nbs/denoisers/bm3d_plain.ipynb #d10a0277
 def find_groups(
     guide: Array,  # (H, W), integers
     size: int,  # the most patches in a group
@@ -52,7 +53,7 @@ def find_groups(
         nearest = np.argsort(distances, kind="stable")[: 2 ** int(np.log2(count))]
         yield ys[nearest], xs[nearest]
 
-# %% ../../nbs/denoisers/bm3d_plain.ipynb #176c334f
+# %% ../../nbs/denoisers/bm3d_plain.ipynb #baf23918
 def filter_plane(
     noisy: Array,  # (H, W)
     pilot: Array | None,  # the first estimate; without one, threshold
@@ -61,20 +62,15 @@ def filter_plane(
 ) -> Array:
     "Filter every group and average the patches."
     total, cover = np.zeros((2, *noisy.shape))
+    noisy_patches = sliding_window_view(noisy, (PATCH, PATCH))
     for ys, xs in groups:
         across = hadamard(len(ys)) / np.sqrt(len(ys))
-
-        def transform(
-            plane: Array, ys: Array = ys, xs: Array = xs, across: Array = across
-        ) -> Array:
-            patches = sliding_window_view(plane, (PATCH, PATCH))[ys, xs]
-            return np.tensordot(across, DCT @ patches @ DCT.T, 1)
-
-        spectrum = transform(noisy)
+        spectrum = np.tensordot(across, DCT @ noisy_patches[ys, xs] @ DCT.T, 1)
         if pilot is None:
             gains = spectrum**2 > noise
         else:
-            power = transform(pilot) ** 2
+            guesses = sliding_window_view(pilot, (PATCH, PATCH))[ys, xs]
+            power = np.tensordot(across, DCT @ guesses @ DCT.T, 1) ** 2
             gains = power / (power + noise)
         patches = DCT.T @ np.tensordot(across, gains * spectrum, 1) @ DCT
         weight = np.outer(KAISER, KAISER) / max(np.sum(gains**2), ENERGY_FLOORS[pilot is not None])
@@ -83,7 +79,7 @@ def filter_plane(
             cover[y : y + PATCH, x : x + PATCH] += weight
     return np.asarray(total / cover)
 
-# %% ../../nbs/denoisers/bm3d_plain.ipynb #604667d8
+# %% ../../nbs/denoisers/bm3d_plain.ipynb #6696f319
 def plain_bm3d(
     image: Array,  # (3, H, W) in 0..1, at least 8 x 8
     sigma: float,

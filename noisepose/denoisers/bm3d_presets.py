@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 # %% auto #0
 __all__ = ['PATCH', 'STRIDE', 'RADIUS', 'GROUP_SIZES', 'ENERGY_FLOORS', 'KAISER', 'DCT', 'CODE_ROW', 'CODE_MASK',
-           'REFERENCE_CODE', 'Matrix', 'PAPER', 'QUALITY', 'GUIDE_RANGE', 'reference_positions', 'distance_key',
-           'Preset']
+           'REFERENCE_CODE', 'NO_MATCH', 'Matrix', 'PAPER', 'QUALITY', 'GUIDE_RANGE', 'reference_positions',
+           'distance_key', 'Preset']
 
 # %% ../../nbs/denoisers/bm3d_presets.ipynb #c51c2082
 PATCH = 8  # a patch is 8 x 8 pixels
@@ -36,6 +36,7 @@ def reference_positions(length: int) -> NDArray[np.int64]:
 CODE_ROW = 64
 CODE_MASK = CODE_ROW**2 - 1
 REFERENCE_CODE = RADIUS * CODE_ROW + RADIUS
+NO_MATCH = 2**31 - 1  # the key of a candidate that lies outside the window or the image
 
 # %% ../../nbs/denoisers/bm3d_presets.ipynb #5a52048d
 def distance_key(distance: float) -> int:
@@ -65,7 +66,7 @@ class Preset:
 
     def variances(self, sigma: float) -> NDArray[np.float64]:
         "The variance of the noise in each plane."
-        variance, shares = (255 * sigma) ** 2, np.square(self.from_rgb).sum(axis=1)
+        variance, shares = (255 * float(sigma)) ** 2, np.square(self.from_rgb).sum(axis=1)
         return np.asarray(np.floor(int(variance) * shares) if self.eight_bit else variance * shares)
 
 # %% ../../nbs/denoisers/bm3d_presets.ipynb #e22cfe19
@@ -87,9 +88,9 @@ QUALITY = Preset(
     offsets=(0, 0, 0),
     eight_bit=False,
     guide_levels=4,
-    match_limits=(np.inf, 400),
+    match_limits=(np.inf, np.inf),
     threshold=3.0,
-    wiener_noise=0.4,
+    wiener_noise=0.5,
 )
 
 # %% ../../nbs/denoisers/bm3d_presets.ipynb #462c1386

@@ -10,18 +10,19 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
+import numba.core.cgutils
 import numpy as np
 from llvmlite import ir
 from numba import njit, types
-from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 # %% auto #0
-__all__ = ['LANES', 'FLOAT', 'INT32', 'INT64', 'Value', 'Memory', 'variable', 'when_equal', 'weighted_sum', 'transpose', 'traced',
+__all__ = ['cgutils', 'LANES', 'FLOAT', 'INT32', 'INT64', 'Value', 'Memory', 'variable', 'when_equal', 'transpose', 'traced',
            'aligned_zeros']
 
 # %% ../../nbs/denoisers/bm3d_vectors.ipynb #968c4bdf
+cgutils: Any = numba.core.cgutils  # Numba's helpers for writing LLVM, which have no types
 LANES = 8
 FLOAT, INT32, INT64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 
@@ -162,11 +163,6 @@ def when_equal(value: Value, number: int) -> AbstractContextManager[None]:
     return block
 
 # %% ../../nbs/denoisers/bm3d_vectors.ipynb #17806710
-def weighted_sum(values: Sequence[Value], weights: Iterable[Any]) -> Value:
-    first, *rest = (value * weight for value, weight in zip(values, weights, strict=True))
-    return sum(rest, first)
-
-# %% ../../nbs/denoisers/bm3d_vectors.ipynb #d65a5959
 def transpose(rows: Sequence[Value]) -> list[Value]:
     "Swap the rows and lanes of eight vectors, in three rounds of shuffles that processors have."
     rounds = {
@@ -178,7 +174,7 @@ def transpose(rows: Sequence[Value]) -> list[Value]:
         rows = [rows[i & ~bit].shuffle(orders[bool(i & bit)], rows[i | bit]) for i in range(LANES)]
     return [rows[i] for i in (0, 2, 1, 3, 4, 6, 5, 7)]
 
-# %% ../../nbs/denoisers/bm3d_vectors.ipynb #213b81c3
+# %% ../../nbs/denoisers/bm3d_vectors.ipynb #d65a5959
 def traced(returns: types.Type = types.void) -> Callable[[Callable[..., Value | None]], Any]:
     "Make a function of `Value`s and `Memory`s callable from Numba, with one tuple of arguments."
 
@@ -199,7 +195,7 @@ def traced(returns: types.Type = types.void) -> Callable[[Callable[..., Value | 
 
     return decorate
 
-# %% ../../nbs/denoisers/bm3d_vectors.ipynb #95c5742c
+# %% ../../nbs/denoisers/bm3d_vectors.ipynb #2b5136ef
 @njit(cache=__name__ != "__main__")
 def aligned_zeros(count: int) -> NDArray[np.float32]:
     spare = np.zeros(count + 16, np.float32)
