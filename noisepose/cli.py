@@ -21,7 +21,6 @@ __all__ = ['parser', 'main']
 # %% ../nbs/cli.ipynb #d461352a
 def _run(given: Namespace) -> int:
     from noisepose.study.run import choose_workers, dry_run, run_study
-
     from noisepose.study.study import Study
 
     out = given.out or Path(
@@ -63,7 +62,12 @@ def _score(given: Namespace) -> int:
     from noisepose.data.load import load_people
     from noisepose.evaluation.outside import describe_score, score_file
 
-    score = score_file(given.predictions, load_people(given.data).people)
+    loaded = load_people(given.data)
+    if loaded.unmeasured:
+        raise InputError(
+            f"YOLO labels need their frames' sizes: {loaded.unmeasured[0]} is unreadable."
+        )
+    score = score_file(given.predictions, loaded.people)
     print(json.dumps(score, indent=1) if given.json else describe_score(score))
     return 0
 
@@ -76,12 +80,18 @@ def _download(given: Namespace) -> int:
 
 
 def _denoise(given: Namespace) -> int:
-    from noisepose.photos import denoise_files
-
     from noisepose.denoisers.bm3d import BM3D
+    from noisepose.photos import denoise_files
 
     denoiser = BM3D(given.preset)
     print(*denoise_files(given.source, given.target, denoiser, given.sigma), sep="\n")
+    return 0
+
+
+def _fit_noise(given: Namespace) -> int:
+    from noisepose.report.camera import fit_folder
+
+    print(fit_folder(given.frames, given.out))
     return 0
 
 # %% ../nbs/cli.ipynb #bf1ef091
@@ -110,7 +120,7 @@ def parser() -> ArgumentParser:
     commands = top.add_subparsers(required=True, metavar="COMMAND")
 
     def command(action: Callable[[Namespace], int], summary: str) -> Callable[..., object]:
-        name = action.__name__.lstrip("_")
+        name = action.__name__.lstrip("_").replace("_", "-")
         inner = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         inner.set_defaults(action=action)
         return inner.add_argument
@@ -167,6 +177,16 @@ def parser() -> ArgumentParser:
     add("target", type=_path, metavar="OUT")
     add("--sigma", type=float, metavar="S", required=True, help="of the noise, for images in 0..1")
     add("--preset", choices=["quality", "paper"], default="quality", help="default: quality")
+
+    add = command(_fit_noise, "measure a camera's noise from frames of a still scene")
+    add("frames", type=_path, metavar="FRAMES", help="a folder of at least 8 frames")
+    add(
+        "--out",
+        type=_path,
+        default=Path("camera.json"),
+        metavar="JSON",
+        help="default: %(default)s",
+    )
     return top
 
 # %% ../nbs/cli.ipynb #c995f13b

@@ -158,3 +158,9 @@ def test_known_answers_on_mpii(shared, layout):
         assert abs(score["correct"] - correct) <= 8 and abs(score["scored"] - 38430) <= 8
     assert score["parts"]["wrist"]["pckh"] == pytest.approx(83.31, abs=0.1)
     assert (score["high"] - score["low"]) / 2 == pytest.approx(0.67, abs=0.08)
+
+
+def test_the_unweighted_mean_is_the_one_that_its_author_published(shared):
+    people = load_people(shared / "mpii_labels/hrnet/valid.json").people
+    predicted = read_predictions(shared / "mpii_predictions/bearpaw-hg_s2_b1.mat", people)
+    assert Scorer(people, mean="unweighted")(predicted).value == pytest.approx(86.76, abs=0.03)

@@ -260,5 +260,5 @@ def test_a_dry_run_lists_jobs_and_leaves_nothing(tmp_path, capsys):
 
 def test_a_report_lists_how_its_profile_departs(tmp_path, figures):
     departures = " ".join(Study(tmp_path, figures, "small", "1").record().departures)
-    assert f"channels {profile_settings('small').hourglass.channels} (paper: 256)" in departures
+    assert f"channels {profile_settings('small').hourglass.channels} (not 256)" in departures
     assert "fine-tuned" in departures and "not the paper's" in departures

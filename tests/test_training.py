@@ -6,13 +6,15 @@ from torch import nn
 
 from noisepose.data.figures import write_figures
 from noisepose.data.load import load_people
+from noisepose.denoisers.ffdnet import FFDNet
 from noisepose.errors import InputError
 from noisepose.jobs.checkpoints import Checkpoint
 from noisepose.models.hourglass import Hourglass
+from noisepose.noise.draws import generator_for
 from noisepose.noise.gaussian import GDiv
 from noisepose.training.batches import Batches, TrainingNoise, ahead
 from noisepose.training.loop import train
-from noisepose.training.objectives import FindJoints
+from noisepose.training.objectives import FindJoints, RemoveNoise
 from noisepose.training.patches import Patches, write_patches
 from noisepose.training.recipes import Augmentation, Schedule, Targets
 
@@ -63,8 +65,8 @@ def test_samples_ignore_batch_size_and_threads(batches):
         steps = ahead(replace(batches, size=size), range(24 // size), threads)
         return torch.cat([batch.images for batch in steps])
 
-    assert images(4, 0).equal(images(3, 2))
-    assert len(images(4, 0).flatten(1).unique(dim=0)) == 24
+    assert images(4, 1).equal(images(3, 2))
+    assert len(images(4, 1).flatten(1).unique(dim=0)) == 24
     assert not batches(0).images.equal(replace(batches, seed=1)(0).images)
 
 
@@ -107,6 +109,22 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_checkpoint(tmp_pa
         train(network(), Scripted(batches, lambda: torch.nan, 5), batches, SCHEDULE, checkpoint)
     train(resumed, rest, batches, SCHEDULE, checkpoint)
     assert rest.calls == 5 and weights(resumed).isfinite().all()
+
+
+def test_a_very_small_ffdnet_denoises_and_heeds_its_noise_map(batches):
+    torch.manual_seed(0)
+    noisy, denoiser = replace(batches, noise=TrainingNoise(GDiv())), FFDNet(32, 4)
+    schedule = Schedule("adam", 3e-3, "trapezoid", 999, 600, 4, validations=1, compile_from=0)
+    train(denoiser, RemoveNoise(noisy), noisy, schedule)
+    clean = next(batches.in_order()).clean / 255
+    weak, strong = (GDiv()(clean, sigma, generator_for(0)) for sigma in (0.15, 0.7))
+
+    def error(images):
+        return (images - clean).square().mean()
+
+    assert error(denoiser(weak, 0.15)) < 0.7 * error(denoiser(weak, 0.7))
+    assert error(denoiser(strong, 0.7)) < 0.7 * error(denoiser(strong, 0.15))
+    assert error(denoiser(strong, 0.7)) < 0.2 * error(strong)
 
 
 @pytest.mark.parametrize(("keep", "index"), [("best", 1), ("last", 2)])

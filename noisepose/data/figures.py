@@ -11,9 +11,10 @@ from typing import Any
 
 import cv2
 import numpy as np
-from ..images import write_pixels
 from numpy.random import Generator
 from numpy.typing import NDArray
+
+from ..images import write_pixels
 
 # %% auto #0
 __all__ = ['VERSION', 'FRAME', 'OVERSAMPLING', 'random_pose', 'draw_figure', 'write_figures']

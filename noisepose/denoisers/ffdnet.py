@@ -9,12 +9,12 @@ from pathlib import Path
 from pickle import UnpicklingError
 
 import torch
-from ..weights import load_weights, save_weights
 from torch import Tensor, nn
 from torch.nn.functional import pad, pixel_shuffle, pixel_unshuffle
 
 from ..errors import InputError
 from ..units import check_images, check_sigma
+from ..weights import load_weights, save_weights
 
 # %% auto #0
 __all__ = ['VERSION', 'FFDNet']
@@ -31,11 +31,9 @@ class FFDNet(nn.Module):
         width: int = 96,
         layers: int = 12,
         batch_norm: bool = False,  # used for training; the published weights have it folded in
-        residual: bool = False,
     ) -> None:
         super().__init__()
-        self.size = {"width": width, "layers": layers}
-        self.batch_norm, self.residual = batch_norm, residual
+        self.size = {"width": width, "layers": layers, "batch_norm": batch_norm}
         self.model = nn.Sequential(nn.Conv2d(13, width, 3, padding=1), nn.ReLU(inplace=True))
         for _ in range(layers - 2):
             self.model.append(nn.Conv2d(width, width, 3, padding=1, bias=not batch_norm))
@@ -43,6 +41,17 @@ class FFDNet(nn.Module):
                 self.model.append(nn.BatchNorm2d(width))
             self.model.append(nn.ReLU(inplace=True))
         self.model.append(nn.Conv2d(width, 12, 3, padding=1))
+        self._start_near_identity()
+
+    @torch.no_grad()
+    def _start_near_identity(self) -> None:
+        first, *inner, last = (layer for layer in self.model if isinstance(layer, nn.Conv2d))
+        assert first.bias is not None and last.bias is not None
+        first.bias.copy_(-0.5 * first.weight[:, :12].sum((1, 2, 3)))  # mid-grey in gives zero
+        for layer in inner:
+            layer.weight.mul_(0.3)[:, :, 1, 1].diagonal().add_(1)
+        last.weight.mul_(0.01)
+        last.bias.fill_(0.5)  # and zero gives mid-grey out
 
     def forward(self, images: Tensor, sigma: float | Tensor) -> Tensor:
         "`sigma` is one number, or one for each image."
@@ -54,13 +63,11 @@ class FFDNet(nn.Module):
         folded = pixel_unshuffle(even, 2)
         level = torch.as_tensor(sigma, dtype=images.dtype, device=images.device).view(-1, 1, 1, 1)
         stacked = torch.cat([folded, level.expand_as(folded[:, :1])], 1)
-        found = self.model(stacked.contiguous(memory_format=torch.channels_last))
-        clean = folded - level * found if self.residual else found
+        clean = self.model(stacked.contiguous(memory_format=torch.channels_last))
         return pixel_shuffle(clean, 2)[..., :height, :width]
 
     def save(self, path: Path) -> None:
-        variant = {"batch_norm": self.batch_norm, "residual": self.residual}
-        save_weights(path, self, "FFDNet", self.size | variant)
+        save_weights(path, self, "FFDNet", self.size)
 
     @classmethod
     def load(cls, path: str | Path) -> FFDNet:

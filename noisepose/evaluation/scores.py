@@ -99,8 +99,14 @@ class Score:
 class Scorer:
     "Scores predictions for one test set, always under the same resamplings of its frames."
 
-    def __init__(self, people: People, resamples: int = 1000, seed: int = 0) -> None:
-        self.people, self.scored = people, scored_joints(people)
+    def __init__(
+        self,
+        people: People,
+        resamples: int = 1000,
+        seed: int = 0,
+        mean: str = "pooled",  # or "unweighted": every joint counts alike, however often labelled
+    ) -> None:
+        self.people, self.scored, self.mean = people, scored_joints(people), mean
         names, frame = np.unique(people.frame, return_inverse=True)
         self.frames = len(names)
         drawn = np.random.default_rng(seed).integers(self.frames, size=(resamples, self.frames))
@@ -139,9 +145,16 @@ class Scorer:
         )
         return [dict(zip(groups, map(Score, setup), strict=True)) for setup in percent]
 
+    def overall(self, correct: NDArray[np.bool_]) -> list[Score]:
+        "Each setup's score under this scorer's `mean`."
+        if self.mean == "pooled":
+            return self.pooled(correct)
+        joints = self.grouped(correct, joint_groups(self.people))
+        return [Score.mean(list(scores.values())) for scores in joints]
+
     def __call__(self, predicted: NDArray[Any]) -> Score:
-        "The pooled score of one setup's `(N, J, 2)` joints."
-        return self.pooled(hits(predicted, self.people)[None])[0]
+        "The score of one setup's `(N, J, 2)` joints."
+        return self.overall(hits(predicted, self.people)[None])[0]
 
 # %% ../../nbs/evaluation/scores.ipynb #98629617
 def joint_groups(

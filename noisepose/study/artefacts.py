@@ -6,21 +6,22 @@
 from __future__ import annotations
 
 import json
-import os
-import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from itertools import count
 from pathlib import Path
 from typing import ClassVar, cast
 
 import torch
 from torch import Tensor, nn
 
+from ..data.people import People
 from ..denoisers.ffdnet import FFDNet
 from ..denoisers.interface import Denoiser, denoise
 from ..evaluation.estimator import Estimator, Reading
+from ..evaluation.self_tuning import SelfTuning
 from ..hardware import default_device
 from ..jobs.checkpoints import Checkpoint
 from ..jobs.keys import key_of
@@ -46,7 +47,6 @@ __all__ = ['SHARD_PIXELS', 'SHARD_PEOPLE', 'WEIGHTS', 'HISTORY', 'PLAIN', 'Recip
 class Recipe(ABC):
     "Something that takes long enough to be a job of its own."
 
-    kind: ClassVar[str]
     label: str = field(compare=False)  # for people
 
     @cached_property
@@ -64,14 +64,11 @@ class Recipe(ABC):
     def needs(self) -> list[Recipe]: ...
 
     @abstractmethod
-    def build(self, store: Store, folder: Path) -> None: ...
+    def make(self, store: Store) -> object:
+        "Build it, with all that it needs, unless it is there."
 
-    def make(self, store: Store) -> Path:
-        "The artefact's folder. It is built, with all that it needs, unless it is there."
-        return store.make(self.kind, self.key, partial(self.build, store))
-
-    def is_made(self, store: Store) -> bool:
-        return store.find(self.kind, self.key) is not None
+    @abstractmethod
+    def is_made(self, store: Store) -> bool: ...
 
 # %% ../../nbs/study/artefacts.ipynb #aa7c1dc4
 def with_needs(recipes: list[Recipe]) -> dict[str, Recipe]:
@@ -90,6 +87,7 @@ class Denoising:
     part: Part
     sigma_set: float
     clip: bool
+    estimator: str = ""  # the version of the noise estimate, if that takes the place of `sigma_set`
     trained: DenoiserRecipe | None = None  # where an FFDNet's weights come from
     weights: str = field(default="", compare=False)  # or a file of them,
     weights_digest: str = ""  # known by its content
@@ -101,7 +99,9 @@ class Denoising:
     def load(self, store: Store) -> Denoiser:
         file = self.trained.make(store) / WEIGHTS if self.trained else self.weights
         denoiser: Denoiser = FFDNet.load(file) if file else self.part.function()
-        return denoiser.eval().to(default_device()) if isinstance(denoiser, nn.Module) else denoiser
+        if isinstance(denoiser, nn.Module):
+            denoiser.eval().to(default_device())
+        return SelfTuning(denoiser) if self.estimator else denoiser
 
     def treatment(self, store: Store) -> Callable[[Tensor], Tensor]:
         "A function of images alone, for training data."
@@ -117,7 +117,6 @@ SHARD_PEOPLE = 1000
 class PatchRecipe(Recipe):
     "The training and validation people's patches, clean or from denoised frames."
 
-    kind = "patches"
     cohorts: tuple[Cohort, Cohort]
     crop_size: int
     antialias: bool
@@ -129,38 +128,35 @@ class PatchRecipe(Recipe):
         return self.denoising.needs if self.denoising else []
 
     @cached_property
-    def shards(self) -> list[list[list[int]]]:
-        "For each cohort, the rows of each shard."
-        return [c.people.in_groups(c.sizes, SHARD_PIXELS, SHARD_PEOPLE) for c in self.cohorts]
+    def shards(self) -> list[dict[str, list[int]]]:
+        "For each cohort, the key and the rows of each shard. A kill costs one shard at most."
+        groups = [c.people.in_groups(c.sizes, SHARD_PIXELS, SHARD_PEOPLE) for c in self.cohorts]
+        return [
+            {key_of(self.key, part, rows): rows for rows in shards}
+            for part, shards in enumerate(groups)
+        ]
 
-    def build(self, store: Store, folder: Path) -> None:
-        # Shards are made in the scratch folder, which outlives a kill, and linked here at the end.
-        treat = self.denoising.treatment(store) if self.denoising else None
-        unfinished, total = Store(store.scratch(self.kind, self.key)), sum(map(len, self.shards))
-        for part, (cohort, shards) in enumerate(zip(self.cohorts, self.shards, strict=True)):
-            for number, rows in enumerate(shards):
-                write = partial(
-                    write_patches,
-                    people=cohort.people[rows],
-                    crop_size=self.crop_size,
-                    reach=self.reach,
-                    antialias=self.antialias,
-                    treat=treat,
-                )
-                name = f"{part}-{number}"
-                shard = unfinished.make("shard", name, write)
-                shutil.copytree(shard, folder / name, copy_function=os.link)
-                report((part * len(self.shards[0]) + number + 1) / total)
+    def is_made(self, store: Store) -> bool:
+        return all(store.find("patches", key) for shards in self.shards for key in shards)
 
-    def load(self, store: Store) -> list[Patches]:
+    def make(self, store: Store) -> list[Patches]:
         "The training and the validation patches."
-        folder = self.make(store)
+        done, total = count(1), sum(map(len, self.shards))
+
+        def write(people: People, folder: Path) -> None:
+            treat = self.denoising.treatment(store) if self.denoising else None
+            write_patches(folder, people, self.crop_size, self.reach, self.antialias, treat)
+            report(next(done) / total)
+
         return [
             Patches(
-                cohort.people[[row for rows in shards for row in rows]],
-                [folder / f"{part}-{number}" for number in range(len(shards))],
+                cohort.people[[row for rows in shards.values() for row in rows]],
+                [
+                    store.make("patches", key, partial(write, cohort.people[rows]))
+                    for key, rows in shards.items()
+                ],
             )
-            for part, (cohort, shards) in enumerate(zip(self.cohorts, self.shards, strict=True))
+            for cohort, shards in zip(self.cohorts, self.shards, strict=True)
         ]
 
 # %% ../../nbs/study/artefacts.ipynb #c2f88d4e
@@ -187,6 +183,7 @@ PLAIN = Augmentation(rotation=0, scale=0, flip=False)
 class TrainingRecipe(Recipe):
     "What the training of any network is given."
 
+    kind: ClassVar[str]
     network: Part
     patches: PatchRecipe
     schedule: Schedule
@@ -218,12 +215,18 @@ class TrainingRecipe(Recipe):
             torch.default_generator.manual_seed(seed_for(self.seed, "weights"))
             return self.initial().to(default_device())
 
-    def build(self, store: Store, folder: Path) -> None:
+    def is_made(self, store: Store) -> bool:
+        return store.find(self.kind, self.key) is not None
+
+    def make(self, store: Store) -> Path:
+        return store.make(self.kind, self.key, partial(self.train, store))
+
+    def train(self, store: Store, folder: Path) -> None:
         size, noise = self.patches.crop_size, self.noise.load() if self.noise else None
         training, validation = (
             Batches(people, size, self.schedule.batch, how, noise, seed_for(self.seed, part))
             for people, how, part in zip(
-                self.patches.load(store),
+                self.patches.make(store),
                 (self.augmentation, PLAIN),
                 ("train", "validate"),
                 strict=True,

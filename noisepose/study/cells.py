@@ -9,18 +9,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from ..evaluation.estimator import Estimator
-from ..evaluation.sweep import Condition, Setup
-from .artefacts import Denoising, ModelRecipe, Recipe
-from .dataset import Cohort
-from .parts import Part
-
 from ..denoisers.interface import Denoiser
 from ..evaluation import sweep
+from ..evaluation.estimator import Estimator
+from ..evaluation.sweep import Condition, Setup
 from ..hardware import default_device
 from ..jobs.checkpoints import Checkpoint
 from ..jobs.keys import key_of
 from ..jobs.store import Store
+from .artefacts import Denoising, ModelRecipe, Recipe
+from .dataset import Cohort
+from .parts import Part
 
 # %% auto #0
 __all__ = ['Trial', 'measure']
@@ -98,8 +97,9 @@ def measure(trial: Trial, others: Sequence[Trial], sigmas: Sequence[float], stor
         alike = [other for other in others if other.images_key == trial.images_key]
         ready = [other for other in alike if all(need.is_made(store) for need in other.needs)]
         cells = _cells([trial, *ready], sigmas, store)
-        checkpoint = Checkpoint(store.scratch("sweep", trial.images_key))
+        request = key_of(trial.images_key, sorted({t.setup_key for t in [trial, *alike]}), sigmas)
+        checkpoint = Checkpoint(store.scratch("sweep", request))
         people, sizes = trial.cohort.people, trial.cohort.sizes
         for key, found in sweep.sweep(people, sizes, cells, default_device(), checkpoint).items():
             store.make("predictions", key, found.save)
-        store.drop_scratch("sweep", trial.images_key)
+        store.drop_scratch("sweep", request)

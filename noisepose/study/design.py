@@ -12,7 +12,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from ..denoisers.ffdnet import FFDNet
+from ..evaluation import self_tuning
 from ..evaluation.estimator import Reading
+from ..noise import estimate
+from ..noise.draws import seed_for
 from noisepose.study.artefacts import (
     DenoiserRecipe,
     Denoising,
@@ -23,11 +27,8 @@ from noisepose.study.artefacts import (
 from .cells import Trial
 from .dataset import Dataset
 from .parts import Part
-from .settings import NetworkSettings, Settings
-
-from ..denoisers.ffdnet import FFDNet
-from ..noise.draws import seed_for
 from .rows import Row
+from .settings import NetworkSettings, Settings
 from ..training.recipes import Schedule
 
 # %% auto #0
@@ -148,9 +149,11 @@ class Design:
         elif name == "bm3d":
             options = _pick(bm3d, "preset", "steps", "kernels")
         elif name == "ffdnet" and not ffdnet.weights:
-            options = _pick(ffdnet, "width", "layers", "batch_norm", "residual")
+            options = _pick(ffdnet, "width", "layers", "batch_norm")
         part = Part.named("denoiser", name, **options)
         denoising = Denoising(part, row.sigma_set or 0.0, self.settings.denoiser.clip)
+        if row.sigma_set is None:
+            denoising = replace(denoising, estimator=f"{estimate.VERSION} {self_tuning.VERSION}")
         if name != "ffdnet":
             return denoising
         if ffdnet.weights:

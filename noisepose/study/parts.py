@@ -8,15 +8,18 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from torch import nn
 
 from ..errors import InputError, unknown
+from ..jobs.keys import key_of
 from ..jobs.plugins import is_plugin, load_part, source_key
+from ..noise import camera
 
 # %% auto #0
-__all__ = ['BUILT_IN', 'Part']
+__all__ = ['BUILT_IN', 'is_camera', 'Part']
 
 # %% ../../nbs/study/parts.ipynb #9d847a77
 BUILT_IN = {
@@ -31,6 +34,11 @@ BUILT_IN = {
 }
 
 # %% ../../nbs/study/parts.ipynb #a663b26d
+def is_camera(name: str) -> bool:
+    "Whether a noise's name is a file from `noisepose fit-noise`."
+    return name.lower().endswith(".json")
+
+# %% ../../nbs/study/parts.ipynb #8c6f47bf
 @dataclass(frozen=True)
 class Part:
     "A named part, and the arguments that it is built with."
@@ -46,6 +54,9 @@ class Part:
             if not callable(definition := load_part(name)):
                 raise InputError(f"{name} cannot be a {kind}: it is neither function nor class.")
             return cls(name, source_key(name), definition, options)
+        if kind == "noise" and is_camera(name):
+            measured = camera.CameraNoise.load(Path(name))
+            return cls(name, key_of(camera.VERSION, measured), measured)
         if name not in BUILT_IN[kind]:
             raise unknown(kind, name, [*BUILT_IN[kind], "file.py:name"])
         module, _, attribute = BUILT_IN[kind][name].partition(":")

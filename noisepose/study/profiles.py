@@ -23,7 +23,7 @@ TRAINED = ("hourglass", "hrnet", "own", "ffdnet")
 QUICK = {
     "refine": True,
     **_each("targets", snap=False, ignore_unlabelled=True),
-    **_each("ffdnet", residual=True, batch_norm=False),
+    **_each("ffdnet", batch_norm=False),
     **_each(*TRAINED, optimiser="adam", decay="trapezoid", batch=32, epochs=40),
     **_each(*TRAINED, clip=0, validations=2, compile_from=0),
 }
@@ -33,11 +33,11 @@ PROFILES: dict[str, dict[str, Any]] = {
     "demo": {
         **QUICK,
         "crop_size": 64,
-        **_each("hourglass", "own", max_steps=500, rate=8e-3, tuning=0.24, tuning_rate=5e-3),
+        **_each("hourglass", "own", max_steps=600, rate=8e-3, tuning=0.27, tuning_rate=5e-3),
         **_each("hourglass", channels=32, depth=3),
-        **_each("hrnet", max_steps=600, rate=8e-3, tuning=0.24, tuning_rate=5e-3),
-        **_each("hrnet", width=10, blocks=1, exchanges=(1, 1)),
-        **_each("ffdnet", max_steps=600, rate=4e-3, batch=8, width=24, layers=5),
+        **_each("hrnet", max_steps=600, rate=8e-3, tuning=0.27, tuning_rate=5e-3),
+        **_each("hrnet", width=12, blocks=1, exchanges=(1, 1, 1)),
+        **_each("ffdnet", max_steps=1400, rate=3e-3, batch=4, width=32, layers=4),
     },
     "small": {
         **QUICK,
@@ -65,12 +65,13 @@ def departures(settings: Settings) -> list[str]:
     lines: dict[str, list[str]] = {}
     for name, value in flatten(settings).items():
         group, _, leaf = name.rpartition(".")
-        if value != paper[name] and group != "own":
-            shown = f"{value:g}" if isinstance(value, float) else value
-            lines.setdefault(group or "general", []).append(
-                f"{leaf} {shown} (paper: {paper[name]})"
-            )
-    notes = [f"{group}: {', '.join(changes)}." for group, changes in lines.items()]
+        if value != paper[name] and group != "own" and leaf != "compile_from":
+            here, there = (f"{v:g}" if isinstance(v, float) else v for v in (value, paper[name]))
+            lines.setdefault(group or "general", []).append(f"{leaf} {here} (not {there})")
+    notes = [
+        f"Against the paper profile, {group} settings: {', '.join(changes)}."
+        for group, changes in lines.items()
+    ]
     if settings.hourglass.tuning or settings.hrnet.tuning:
         notes.insert(
             0,

@@ -43,7 +43,7 @@ class Results:
         predictions: Callable[[str], Predictions | None],  # by key; None if not yet measured
     ) -> None:
         self.record = record
-        self.scorer = Scorer(record.test)
+        self.scorer = Scorer(record.test, mean=record.settings.get("data.mean", "pooled"))
         self.floor = self.scorer(record.floor)
         self.rows: dict[str, Row] = {}  # those with a measured cell
         self.curves: dict[str, dict[float, Score]] = {}
@@ -70,7 +70,7 @@ class Results:
     def _add(self, row: Row, found: dict[float, Predictions]) -> None:
         correct = np.stack([hits(made.joints, self.record.test) for made in found.values()])
         self.rows[row.name], self._hits[row.name] = row, correct
-        self.curves[row.name] = dict(zip(found, self.scorer.pooled(correct), strict=True))
+        self.curves[row.name] = dict(zip(found, self.scorer.overall(correct), strict=True))
         self.collapsed |= {(row.name, sigma) for sigma, made in found.items() if collapsed(made)}
 
     @property
@@ -86,7 +86,7 @@ class Results:
         return (
             f"Profile {self.record.profile}; "
             f"{len(test):,} test people{f' ({source})' if source else ''}; "
-            f"{len(joint_groups(test))} joints, pooled; "
+            f"{len(joint_groups(test))} joints, {self.scorer.mean}; "
             f"normalised by {test.normaliser}."
         )
 

@@ -40,7 +40,7 @@ class Row:
     noisy_share: float = 0.0  # the chance that a training sample gets `train_noise`
     train_denoised: bool = False  # whether training images pass through the denoiser
     denoiser: str | None = None
-    sigma_set: float | None = None  # the sigma that the denoiser is told, whatever the true one
+    sigma_set: float | None = None  # told to the denoiser; None: estimated from each image
     network: str = "hourglass"
     placement: str | None = None  # noise enters on the "frame" or "crop"; None: as the study says
 
@@ -56,7 +56,7 @@ class Row:
         "The setup in a few words, without its test noise."
         words = [spelt(self.network)] if self.network != "hourglass" else []
         if self.denoiser:
-            setting = "" if self.sigma_set is None else f" {self.sigma_set:g}"
+            setting = " self-tuned" if self.sigma_set is None else f" {self.sigma_set:g}"
             words.append(spelt(self.denoiser) + setting)
         words.append(self.train_data)
         if self.train_noise not in (None, self.test_noise):

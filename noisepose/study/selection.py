@@ -12,6 +12,7 @@ from pathlib import Path
 
 from ..errors import InputError, unknown
 from ..jobs.plugins import is_plugin, load_part, resolve
+from .parts import is_camera
 from .rows import STUDY_ROWS, Row
 from ..units import check_sigma
 
@@ -34,7 +35,7 @@ def _check(row: Row) -> None:
             row.train_noise and not row.noisy_share and row.denoiser != "ffdnet"
         ),
         "train_denoised needs a denoiser": row.train_denoised and not row.denoiser,
-        "a denoiser and a sigma_set go together": (row.denoiser is None) != (row.sigma_set is None),
+        "sigma_set needs a denoiser": row.sigma_set is not None and not row.denoiser,
     }
     for fault, found in faults.items():
         if found:
@@ -54,6 +55,8 @@ def own_rows(text: str) -> list[Row]:
         for field in ("test_noise", "train_noise", "denoiser", "network"):
             if is_plugin(part := getattr(row, field) or ""):
                 rows[index] = replace(rows[index], **{field: resolve(str(folder / part))})
+            elif is_camera(part):
+                rows[index] = replace(rows[index], **{field: str(folder / part)})
     return rows
 
 # %% ../../nbs/study/selection.ipynb #5fd60247

@@ -35,6 +35,7 @@ class DataSettings:
     split_seed: NonNegativeInt = 0  # apart from `seed`, so that repeated runs share their people
     adjust_crops: bool = True  # MPII's usual lower, wider crop; without it ankles fall outside
     score_all_joints: bool = False  # MPII's own kit leaves out pelvis and thorax
+    mean: Literal["pooled", "unweighted"] = "pooled"  # of the joints, in the test score
     figures: Annotated[int, Field(ge=10)] = 2200  # to train and validate on, without `--data`
     test_figures: PositiveInt = 100
 
@@ -72,7 +73,6 @@ class FFDNetSettings(Schedule):
     width: PositiveInt = 96
     layers: Annotated[int, Field(ge=2)] = 12
     batch_norm: bool = True
-    residual: bool = False  # the original predicts the image
     weights: str = ""  # a file, such as KAIR's, to use for both noise types in place of training
 
 # %% ../../nbs/study/settings.ipynb #1ba41160

@@ -133,7 +133,7 @@ class Study:
         "The row's PCKh and its 95% interval at each sigma, after any training that it needs."
         trial, others = self.trial(row), [self.trials[name] for name in self.companions(row)]
         measure(trial, others, self.sigmas, self.store)
-        scorer, lines = Scorer(self.data.test.people), []
+        scorer, lines = Scorer(self.data.test.people, mean=self.settings.data.mean), []
         for sigma in self.sigmas:
             folder = self.store.root / "predictions" / trial.key(sigma)
             score = scorer(Predictions.load(folder).joints)

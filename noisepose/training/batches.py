@@ -90,6 +90,10 @@ class Batches:
         ]
         return self.of(np.array(rows), epochs)
 
+    def pinned(self, step: int) -> Batch:
+        "The batch in memory that a GPU can fetch while it computes."
+        return Batch(*(part.pin_memory() for part in self(step)))
+
     def in_order(self) -> Iterator[Batch]:
         "Every person once, for validation."
         for start in range(0, len(self.patches), self.size):
@@ -148,10 +152,7 @@ class Batches:
 
 # %% ../../nbs/training/batches.ipynb #b3ba9c6f
 def ahead(batches: Callable[[int], Batch], steps: range, threads: int) -> Iterator[Batch]:
-    "The batches of `steps` in order, made in advance by `threads` threads, or on demand by none."
-    if not threads:
-        yield from map(batches, steps)
-        return
+    "The batches of `steps` in order, made in advance by `threads` threads."
     with ThreadPoolExecutor(threads) as pool:
         coming: deque[Future[Batch]] = deque()
         for step in steps:

@@ -14,16 +14,16 @@ from pathlib import Path
 from typing import cast
 
 import torch
-from ..hardware import keep_freed_memory
-from ..jobs.checkpoints import Checkpoint
-from .batches import Batch, Batches, ahead
-from .objectives import Objective
-from .recipes import Schedule
 from torch import Tensor, nn
 
 from ..errors import InputError
+from ..hardware import keep_freed_memory
+from ..jobs.checkpoints import Checkpoint
 from ..jobs.progress import report
 from ..noise.draws import seed_for
+from .batches import Batch, Batches, ahead
+from .objectives import Objective
+from .recipes import Schedule
 
 # %% auto #0
 __all__ = ['VERSION', 'Stepper', 'Memory', 'train']
@@ -49,6 +49,7 @@ class Stepper:
         self.clip, self.device = schedule.clip, self.parameters[0].device
         on_gpu = self.device.type == "cuda"
         self.mixed = on_gpu and schedule.mixed_precision
+        torch.backends.cudnn.benchmark = True  # every batch has the same shape
         if compiled:
             torch.compiler.reset()  # a warm kernel has compiled other networks before
             mode = "reduce-overhead" if on_gpu else "default"
@@ -140,7 +141,8 @@ def train(
 
     with torch.random.fork_rng(devices=[stepper.device] if on_gpu else []):
         network.train()
-        for batch in ahead(batches, range(memory.step, steps), threads=6 if on_gpu else 0):
+        left = range(memory.step, steps)
+        for batch in ahead(batches.pinned, left, threads=6) if on_gpu else map(batches, left):
             _seed(seed_for(batches.seed, "dropout", memory.step), stepper.device)
             unread.append(stepper(batch, schedule.rate_at(memory.step, steps)))
             memory.step += 1

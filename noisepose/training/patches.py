@@ -55,7 +55,7 @@ def write_patches(
     grids = np.zeros((len(people), 6))
     with (folder / "pixels.bin").open("wb") as stream:
         for name, rows in people.by_frame().items():
-            frame = to_images(read_pixels(people.folder / name, upright=False))
+            frame = to_images(read_pixels(people.folder / name, people.upright))
             frame = treat(frame) if treat else frame
             frame_size = (frame.shape[3], frame.shape[2])
             for row in rows:
