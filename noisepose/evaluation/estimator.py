@@ -73,7 +73,8 @@ def _built_in(name: str, size: dict[str, Any]) -> nn.Module:
         from noisepose.models.mobile import MobilePose  # torchvision takes seconds to import
 
         return MobilePose(**size)
-    return {"Hourglass": Hourglass, "HRNet": HRNet}[name](**size)
+    network: nn.Module = {"Hourglass": Hourglass, "HRNet": HRNet}[name](**size)
+    return network
 
 # %% ../../nbs/evaluation/estimator.ipynb #276e013a
 def _flip_averaged(

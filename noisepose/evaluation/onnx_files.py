@@ -11,12 +11,12 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-from .own import CropEstimator
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, PositiveFloat, PositiveInt, ValidationError
 from torch import Tensor
 
 from ..errors import InputError, unknown
+from .own import CropEstimator
 
 # %% auto #0
 __all__ = ['Usage', 'load_onnx']
@@ -96,7 +96,7 @@ class _Network:
     def __call__(self, crops: Tensor) -> NDArray[Any]:
         [port], found = self.session.get_inputs(), []
         batch = port.shape[0] if isinstance(port.shape[0], int) and port.shape[0] > 0 else 1
-        for part in crops.cpu().split(batch):
+        for part in torch.split(crops.cpu(), batch):
             full = part[torch.arange(batch).clamp(max=len(part) - 1)]
             fed = {port.name: self._feed(full, _TYPES[port.type])}
             found.append(

@@ -102,7 +102,7 @@ class CropEstimator:
         count, joints = len(crops), len(self.joints)
         match tuple(output.shape):
             case (n, j, 2 | 3) if (n, j) == (count, joints):
-                points, confidence = _with_confidence(output).split(2, dim=2)
+                points, confidence = torch.split(_with_confidence(output), 2, dim=2)
                 return (2 * points + 1 - size) / size.max(), confidence[..., 0]
             case (n, j, h, w) if (n, j) == (count, joints) and self._fits(h, w):
                 points, peaks = decode(output, self.refine)

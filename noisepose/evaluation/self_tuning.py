@@ -39,8 +39,8 @@ class SelfTuning:
 
     def __call__(self, images: Tensor, sigma: float = 0.0) -> Tensor:
         result = images.clone()
-        windows = result[..., self._window(1), self._window(0)].split(1)
-        for window, level in zip(windows, estimate_noise(images), strict=False):
+        windows = result[:, None, :, self._window(1), self._window(0)]
+        for window, level in zip(windows, estimate_noise(images), strict=True):
             if (estimate := sigma_for(level)) >= self.least and window.numel():
                 window.copy_(self.denoiser(window, estimate))
         return result

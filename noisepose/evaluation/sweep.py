@@ -15,15 +15,15 @@ from typing import Any, TypeVar
 import numpy as np
 import safetensors.numpy
 import torch
-from .own import CropEstimator, FrameEstimator
-from .self_tuning import Bounds, SelfTuning
 from numpy.typing import NDArray
 from torch import Tensor
 
 from ..data.people import People
 from ..denoisers.interface import Denoiser, denoise
 from .estimator import Estimator, Reading
+from .own import CropEstimator, FrameEstimator
 from .predictions import Predictions
+from .self_tuning import Bounds, SelfTuning
 from ..hardware import keep_freed_memory, with_threads
 from ..images import read_pixels
 from ..jobs.checkpoints import Checkpoint
@@ -119,7 +119,7 @@ class Scene:
     def noisy_crops(self, condition: Condition) -> Tensor:
         noisy = []
         for name, crops in self.clean.items():
-            for number, crop in enumerate(crops.split(1)):
+            for number, crop in enumerate(torch.split(crops, 1)):
                 generator = generator_for(condition.seed, "crop", name, number)
                 noisy.append(add_noise(condition.noise, crop, condition.sigma, generator))
         if condition.on_padding:

@@ -15,18 +15,14 @@ from typing import cast
 
 import numpy as np
 import torch
-from ..evaluation.own import FrameEstimator
-from ..evaluation.provenance import provenance
-from .candidates import Candidate, open_denoiser, open_estimator, open_noise
-from .latency import latency
-from .request import DENOISERS, Request
-from .sample import Sample
 
 from ..data.people import People
 from ..errors import InputError
 from ..evaluation import sweep
 from ..evaluation.estimator import Estimator
+from ..evaluation.own import FrameEstimator
 from ..evaluation.predictions import Predictions
+from ..evaluation.provenance import provenance
 from ..evaluation.sweep import Condition, Setup
 from ..hardware import default_device
 from ..jobs.checkpoints import Checkpoint
@@ -35,24 +31,30 @@ from ..jobs.plugins import is_plugin
 from ..jobs.store import Store, write_atomically
 from ..pose import crops, heatmaps
 from . import remedy
+from .candidates import Candidate, open_denoiser, open_estimator, open_noise
+from .latency import latency
+from .request import DENOISERS, Request
+from .sample import Sample
 from ..training import batches, loop, patches
 
 # %% auto #0
 __all__ = ['TUNED', 'Cell', 'Entry', 'Audit']
 
-# %% ../../nbs/safety/audit.ipynb #2d20cdac
+# %% ../../nbs/safety/audit.ipynb #72584dc4
 TUNED = "fine-tuned"
 
 
 def _names(models: tuple[str, ...]) -> list[str]:
     taken = ["plain", TUNED, *DENOISERS]
     for model in models:
-        stem = Path(model.rpartition(":")[0] if is_plugin(model) else model).stem.replace("+", " ")
+        file, _, part = model.rpartition(":")
+        stem = f"{Path(file).stem}.{part}" if is_plugin(model) else Path(model).stem
+        stem = stem.replace("+", " ")
         tries = (f"{stem}-{number}" if number > 1 else stem for number in count(1))
         taken.append(next(name for name in tries if name not in taken))
     return taken[-len(models) :]
 
-# %% ../../nbs/safety/audit.ipynb #1d66b12b
+# %% ../../nbs/safety/audit.ipynb #5105e3b5
 @dataclass(frozen=True, eq=False)
 class Entry:
     "One estimator behind one denoiser."
@@ -73,10 +75,10 @@ class Entry:
         behind = {"none": "alone", "blur": "behind a blur", "bm3d": "behind BM3D"}
         return f"{self.candidate.name} {behind.get(self.denoiser, 'behind FFDNet')}"
 
-# %% ../../nbs/safety/audit.ipynb #009589ae
+# %% ../../nbs/safety/audit.ipynb #d42fad36
 Cell = tuple[str, float]  # an entry's name and a sigma
 
-# %% ../../nbs/safety/audit.ipynb #d42fad36
+# %% ../../nbs/safety/audit.ipynb #4bba8c5a
 class Audit:
     "Opening one checks the data, the noise and every estimator. Nothing long has run yet."
 

@@ -9,11 +9,9 @@ import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
-from ..evaluation.onnx_files import load_onnx
-from ..evaluation.own import CropEstimator, FrameEstimator
-from ..evaluation.self_tuning import SelfTuning
 from numpy.typing import NDArray
 
 from ..data.people import People
@@ -21,6 +19,9 @@ from ..denoisers import blur, bm3d, ffdnet
 from ..errors import InputError
 from ..evaluation import self_tuning
 from ..evaluation.estimator import SHIPPED, Estimator
+from ..evaluation.onnx_files import load_onnx
+from ..evaluation.own import CropEstimator, FrameEstimator
+from ..evaluation.self_tuning import SelfTuning
 from ..evaluation.sweep import Condition, Scene, Setup, crops_for, predict
 from ..hardware import default_device
 from ..jobs.keys import key_of
@@ -48,7 +49,7 @@ def digest(path: Path) -> str:
 def open_estimator(
     model: str,  # "shipped", a checkpoint, an ONNX file or `file.py:name`
 ) -> tuple[AnyEstimator, str]:
-    "An estimator, and the hash of its file or its source."
+    "An estimator, and the hash of its files or its source."
     if is_plugin(model):
         if not isinstance(part := load_part(model), AnyEstimator):
             raise InputError(
@@ -62,7 +63,8 @@ def open_estimator(
         case ".safetensors":
             return Estimator.load(path, default_device()), digest(path)
         case ".onnx":
-            return load_onnx(path), digest(path)
+            files = [path, *filter(Path.exists, [path.with_suffix(".json")])]
+            return load_onnx(path), " and ".join(map(digest, files))
     raise InputError(
         f"A model is `shipped`, a .safetensors checkpoint, an .onnx file or file.py:name, "
         f"unlike {model}."
@@ -98,11 +100,12 @@ class Candidate:
         estimator, hashed = open_estimator(model)
         try:
             match_joints(estimator.skeleton, people.skeleton)
-            answer = hashlib.sha256(probe(estimator, people).tobytes()).hexdigest()
+            found = probe(estimator, people)
         except InputError as error:
             raise InputError(f"Cannot audit {model}. {error}") from error
-        reading = estimator.reading
-        key = key_of(hashed, answer, type(estimator).__name__, estimator.skeleton, reading)
+        answer = hashlib.sha256(found.tobytes()) if np.isfinite(found).any() else None
+        mark = answer.hexdigest() if answer else uuid4().hex  # finding nobody tells nothing
+        key = key_of(hashed, mark, type(estimator).__name__, estimator.skeleton, estimator.reading)
         return cls(name, f"{Path(model).name}, {hashed}", estimator, key)
 
 # %% ../../nbs/safety/candidates.ipynb #c9cafe9e

@@ -76,7 +76,7 @@ class Findings:
         points, confidence = match.to_labels(made.joints), match.to_labels(made.confidence, -1)
         correct = hits(points, people)
         confident = scored & ~correct & (confidence >= self.request.confident)
-        missed = np.isnan(made.confidence).all(1) & entry.detects
+        missed = np.asarray(np.isnan(made.confidence).all(1) & entry.detects)
         errors = relative_errors(points, people.joints, np.ones(len(people)))
         similarity = oks(points, people.joints, people.labelled, people.oks_area, people.skeleton)
         # The ratio of two pooled sums is a mean over people, under the same resamplings.

@@ -20,7 +20,7 @@ from ..hardware import default_device
 # %% auto #0
 __all__ = ['TIMED_FRAMES', 'latency']
 
-# %% ../../nbs/safety/latency.ipynb #7f3e4448
+# %% ../../nbs/safety/latency.ipynb #dba585d7
 TIMED_FRAMES = 3
 
 
@@ -31,7 +31,7 @@ def _milliseconds(work: Callable[[], object]) -> float:
         torch.cuda.synchronize()
     return 1000 * (time.perf_counter() - start)
 
-# %% ../../nbs/safety/latency.ipynb #dba585d7
+# %% ../../nbs/safety/latency.ipynb #45de7549
 def latency(people: People, setups: Sequence[Setup], condition: Condition) -> list[float]:
     "Each setup's median milliseconds for one frame."
     frames, times = list(people.by_frame().items()), []

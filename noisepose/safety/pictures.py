@@ -9,8 +9,6 @@ import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from .findings import Findings
-from .request import DENOISERS, GAUSSIANS
 
 from ..evaluation.estimator import Reading
 from ..evaluation.sweep import Scene
@@ -18,6 +16,8 @@ from ..hardware import default_device
 from ..pose.crops import to_box
 from ..report.curves import STYLE, Chart, Curve, Panel, plot_curves
 from ..report.overlays import draw_pose
+from .findings import Findings
+from .request import DENOISERS, GAUSSIANS
 from ..units import to_pixels
 
 # %% auto #0
@@ -46,6 +46,7 @@ def accuracy_chart(findings: Findings) -> Chart:
     chart = plot_curves(panels, note=findings.basis + required)
     for axes in chart.axes:
         axes.set_ylabel("Correct joints (%)", fontsize=10.5)
+        axes.locator_params("x", nbins=5, steps=[1, 2, 5, 10])
         if request.require:
             axes.axhline(request.require, color="0.35", linestyle=":", linewidth=1.3)
     return chart
@@ -58,7 +59,7 @@ def _draw(axes: Axes, findings: Findings, name: str, sigma: float, row: int) -> 
     person, found = findings.audit.sample.people[[row]], findings[name, sigma]
     scene, frame = Scene(person, Reading(PANEL_PIXELS), default_device()), str(person.frame[0])
     crop = scene.cut(frame, scene.noisy_frame(frame, findings.audit.condition(sigma)))[0]
-    axes.imshow(to_pixels(crop), extent=(-1, 1, 1, -1))
+    axes.imshow(to_pixels(0.7 * crop), extent=(-1, 1, 1, -1))  # dimmed, so that lines stand out
     points, labels = to_box(
         np.stack([found.points[row], person.joints[0]]), person.centre, person.side
     )

@@ -25,7 +25,7 @@ def explain(findings: Findings) -> str:
     request, decision = findings.request, findings.decision
     unit = "groups of frames" if request.group else "frames"
     sigmas = ", ".join(f"{sigma:g}" for sigma in request.noise_range)
-    label = f"{findings.entries[decision.setup].label} ({decision.setup})"
+    label = f"{findings.entries[decision.setup].label} (setup {decision.setup})"
     frames = decision.confirming_frames
     low, score = min((bounds(s, frames)[0], s.value) for s in decision.confirmation)
     choice = f"It was chosen on {decision.choosing_frames} {unit}. " * bool(
@@ -43,7 +43,7 @@ def explain(findings: Findings) -> str:
         return (
             f"None passes: every setup clearly misses {wanted}. The nearest is {label}. {evidence}"
         )
-    few = f" An honest interval needs {FEW_FRAMES}." * (frames < FEW_FRAMES)
+    few = f" A pass needs at least {FEW_FRAMES} of them." * (frames < FEW_FRAMES)
     return (
         f"Too few {unit} to tell whether any setup meets {wanted}. The best candidate is {label}. "
         f"{evidence}{few}"
@@ -79,6 +79,12 @@ def cautions(findings: Findings) -> list[str]:
             found.append(
                 f"{name} returned NaN or infinite joints, counted as wrong: {', '.join(where)}."
             )
+    if most := max(findings.audit.phantoms.values(), default=0):
+        found.append(f"Up to {most:,} people were found in empty frames. The score ignores them.")
+    if (start := findings.audit.start) and start[0] not in findings.matches:
+        found.append(
+            f"{start[0]} shares no joint with the labels, so only its tuned copy is scored."
+        )
     for name, match in findings.matches.items():
         if match.only_labels:
             found.append(
