@@ -94,6 +94,16 @@ def _check(plan: dict[Path, Path]) -> None:
         raise InputError("\n".join([*faults, "Nothing was written."]))
 
 # %% ../nbs/photos.ipynb #24d5c29d
+def _denoise_file(
+    source: Path, target: Path, denoiser: Callable[[Tensor, float], Tensor], sigma: float
+) -> None:
+    pixels = read_pixels(source)
+    depth, images = pixels.dtype, to_images(pixels)
+    del pixels  # a large photo is worth freeing
+    images = denoiser(images, sigma)
+    write_pixels(target, to_pixels(images[0], depth))
+
+# %% ../nbs/photos.ipynb #b1f12e9d
 def denoise_files(
     source: Path,  # an image file or a folder
     target: Path,  # likewise
@@ -105,6 +115,5 @@ def denoise_files(
     plan = _plan(Path(source), Path(target))
     _check(plan)
     for path, output in tqdm(plan.items(), unit="photo", disable=None, leave=False):
-        pixels = read_pixels(path)
-        write_pixels(output, to_pixels(denoiser(to_images(pixels), sigma)[0], pixels.dtype))
+        _denoise_file(path, output, denoiser, sigma)
     return list(plan.values())
