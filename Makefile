@@ -2,25 +2,25 @@
 PYTHON ?= python3
 DATA ?= ../shared/data/mpii
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
-install = uv pip install --quiet --compile-bytecode --python .venv/bin/python --editable
+install = .venv/bin/uv pip install --quiet --compile-bytecode --python .venv/bin/python --editable
 METADATA := settings.ini setup.py pyproject.toml
 
 .PHONY: study test lab docs bench export
 
 study: .venv/.base
-	@noisepose run $(ARGS)
+	@.venv/bin/noisepose run $(ARGS)
 
 test: .venv/.dev
 	bash tests/check.sh
 
 lab: .venv/.dev
-	jupyter lab nbs
+	.venv/bin/jupyter lab nbs
 
 docs: .venv/.dev .quarto-env
 	micromamba run --prefix ./.quarto-env nbdev-docs --n-workers 1
 
 bench: .venv/.dev .peer-env
-	python nbs/benchmarks/run.py --data "$(DATA)" $(ARGS)
+	.venv/bin/python nbs/benchmarks/run.py --data "$(DATA)" $(ARGS)
 
 export: .venv/.dev
 	ruff format && nbdev-export && nbdev-clean
@@ -44,5 +44,5 @@ export: .venv/.dev
 # The fastest other BM3D needs Python 3.12, so it gets an environment of its own.
 .peer-env:
 	micromamba create --yes --quiet --prefix ./$@.new --channel conda-forge python=3.12
-	uv pip install --quiet --python $@.new/bin/python numpy vapoursynth==77 vapoursynth-bm3dcpu==2.17
+	.venv/bin/uv pip install --quiet --python $@.new/bin/python numpy vapoursynth==77 vapoursynth-bm3dcpu==2.17
 	mv $@.new $@

@@ -88,6 +88,27 @@ def _denoise(given: Namespace) -> int:
     return 0
 
 
+def _predict(given: Namespace) -> int:
+    from noisepose.evaluation.estimator import Estimator
+    from noisepose.report.predict import predict_files
+
+    estimator = Estimator.load(given.model) if given.model else Estimator.shipped()
+    print(json.dumps(predict_files(given.images, estimator, given.out, given.box), indent=1))
+    return 0
+
+
+def _audit(given: Namespace) -> int:
+    from noisepose.safety.request import Request
+    from noisepose.safety.run import run_audit
+
+    asked = {
+        name: value for name, value in vars(given).items() if name not in ("action", "threads")
+    }
+    verdict = run_audit(Request.of(**asked), given.threads)
+    print(verdict, given.out / "report.html", sep="\n")
+    return 0 if verdict.ok else 1
+
+
 def _fit_noise(given: Namespace) -> int:
     from noisepose.report.camera import fit_folder
 
@@ -106,6 +127,14 @@ def _count(text: str) -> int:
     if not text.isdecimal() or not int(text):
         raise ArgumentTypeError(f"expected a whole number above 0, not {text!r}")
     return int(text)
+
+
+def _box(text: str) -> list[float]:
+    try:
+        left, top, right, bottom = map(float, text.split(","))
+    except ValueError:
+        raise ArgumentTypeError(f"expected LEFT,TOP,RIGHT,BOTTOM, not {text!r}") from None
+    return [left, top, right, bottom]
 
 
 def _path(text: str) -> Path:
@@ -178,6 +207,24 @@ def parser() -> ArgumentParser:
     add("--sigma", type=float, metavar="S", required=True, help="of the noise, for images in 0..1")
     add("--preset", choices=["quality", "paper"], default="quality", help="default: quality")
 
+    add = command(_predict, "find people's joints in photos; prints JSON and draws overlays")
+    add("images", type=_path, nargs="+", metavar="IMAGE", help="a photo or a folder of them")
+    add(
+        "--box",
+        type=_box,
+        action="append",
+        metavar="L,T,R,B",
+        help="around a person, in pixels; may be repeated (default: the whole photo)",
+    )
+    add("--model", type=_path, metavar="M", help="a checkpoint (default: the shipped model)")
+    add(
+        "--out",
+        type=_path,
+        default=Path("poses"),
+        metavar="DIR",
+        help="for the overlays (default: %(default)s)",
+    )
+
     add = command(_fit_noise, "measure a camera's noise from frames of a still scene")
     add("frames", type=_path, metavar="FRAMES", help="a folder of at least 8 frames")
     add(
@@ -187,6 +234,30 @@ def parser() -> ArgumentParser:
         metavar="JSON",
         help="default: %(default)s",
     )
+
+    add = command(_audit, "test your estimator on your frames under your camera's noise")
+    add("--data", type=_path, metavar="D", required=True, help=data)
+    add("--out", type=_path, metavar="DIR", required=True)
+    add(
+        "--model",
+        dest="models",
+        action="append",
+        metavar="M",
+        help="a checkpoint, an ONNX file or file.py:name; may be repeated (default: shipped)",
+    )
+    add("--noise", help="g-div (default), g-id or a file from fit-noise")
+    add("--sigmas", help="default: 0,0.1,0.2; for a camera 0,1,2 times its noise")
+    add("--denoisers", help="default: none,blur,bm3d")
+    add("--ffdnet", type=_path, metavar="WEIGHTS", help="add FFDNet to the denoisers")
+    add("--require", type=float, metavar="PERCENT", help="fail unless a setup meets this")
+    add("--up-to", type=float, metavar="SIGMA", help="the range of --require (default: all)")
+    add("--group", metavar="RULE", help="'folder', or a pattern that names a frame's video")
+    add("--confident", type=float, metavar="C", help="an error is confident from C on (0.5)")
+    add("--fine-tune", type=_count, metavar="STEPS", help="also tune our model, and audit that")
+    add("--limit", type=_count, metavar="PEOPLE", help="audit this many people only")
+    add("--seed", type=int, help="of the noise and the splits (default: 0)")
+    add("--skip-bad-frames", action="store_true", help="leave out missing and damaged frames")
+    add("--threads", type=_count, metavar="N", help="default: one a core")
     return top
 
 # %% ../nbs/cli.ipynb #c995f13b

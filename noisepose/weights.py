@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor, nn
 
 from .errors import InputError
@@ -29,7 +29,7 @@ def save_weights(path: Path, network: nn.Module, kind: str, description: dict[st
         name: value.cpu().contiguous().clone() for name, value in network.state_dict().items()
     }
     header = json.dumps({"format": FORMAT, "kind": kind, **description})
-    save_file(tensors, path, metadata={"noisepose": header})
+    path.write_bytes(save(tensors, {"noisepose": header}))  # `save_file` would hide it from others
 
 # %% ../nbs/weights.ipynb #13d5e55c
 def load_weights(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:

@@ -283,6 +283,10 @@ def test_fine_tuning_learns_new_joints_and_never_sees_an_audited_video(data, tmp
     assert findings["fine-tuned", 0.05].score.value > findings["plain", 0.05].score.value + 40
     assert Estimator.load(tmp_path / "fine-tuned.safetensors").skeleton.joints == tuple(dots.JOINTS)
 
+    # Nor does a later audit, which is given only the checkpoint.
+    later = Audit(request_for(data, tmp_path / "later", models=tmp_path / "fine-tuned.safetensors"))
+    assert {name.split("_")[0] for name in later.sample.people.frame} == tested
+
 
 def test_the_default_is_the_shipped_model(shared, tmp_path):
     request = Request.of(data=shared / "coco", out=tmp_path, sigmas=0, denoisers="none")

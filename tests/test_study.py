@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
@@ -10,16 +11,21 @@ from tiny import SETTINGS, run_arguments, stored
 
 from noisepose.cli import main
 from noisepose.data.figures import write_figures
+from noisepose.denoisers.bm3d_pypi import PyPIBM3D
 from noisepose.denoisers.ffdnet import FFDNet
+from noisepose.errors import InputError
 from noisepose.evaluation import sweep
+from noisepose.evaluation.estimator import Estimator
 from noisepose.images import read_pixels, write_pixels
 from noisepose.jobs.checkpoints import Checkpoint
 from noisepose.jobs.keys import key_of
+from noisepose.noise.camera import CameraNoise
 from noisepose.study import cells
 from noisepose.study.design import Design
+from noisepose.study.parts import BUILT_IN, Part
 from noisepose.study.plan import Plan
 from noisepose.study.profiles import profile_settings
-from noisepose.study.rows import STUDY_ROWS
+from noisepose.study.rows import STUDY_ROWS, Row
 from noisepose.study.settings import changed, flatten
 from noisepose.study.study import Study
 
@@ -48,8 +54,8 @@ def test_the_paper_profile_is_the_papers_recipe(tmp_path, figures):
         ("rmsprop", 1e-4, "constant", 50, 16, 0),
     ]
     assert (hourglass.noise.share, hourglass.noise.max_sigma, hourglass.start) == (0.5, 0.75, None)
-    assert (hourglass.reading.crop_size, hourglass.reading.flip_test) == (256, False)
-    assert hrnet.reading.flip_test and trials["15"].model.noise.share == 1
+    assert (hourglass.reading.crop_size, trials["14"].flip_test) == (256, False)
+    assert trials["hrnet-14"].flip_test and trials["15"].model.noise.share == 1
     assert [trials[row].placement for row in ("1", "3", "9")] == ["crop", "crop", "frame"]
     assert trials["12"].model.patches.denoising.sigma_set == 0.3
     assert trials["6"].model.denoising == trials["6"].denoising
@@ -262,3 +268,62 @@ def test_a_report_lists_how_its_profile_departs(tmp_path, figures):
     departures = " ".join(Study(tmp_path, figures, "small", "1").record().departures)
     assert f"channels {profile_settings('small').hourglass.channels} (not 256)" in departures
     assert "fine-tuned" in departures and "not the paper's" in departures
+
+
+def test_rows_can_use_a_cameras_noise_and_a_denoiser_that_tunes_itself(tmp_path, figures):
+    camera = shutil.copy(Path(__file__).parent / "stored/camera.json", tmp_path)
+    (tmp_path / "rows.py").write_text(
+        "from noisepose.study.rows import Row\n"
+        "ROWS = [Row('hardened', 'camera.json', 'camera.json', 1), Row('auto', denoiser='blur')]"
+    )
+    own = study(tmp_path, figures, f"1,{tmp_path}/rows.py:ROWS")
+    assert [len(own.measure(row)) for row in ("1", "hardened", "auto")] == [2, 2, 2]
+    assert not Plan.of(study(tmp_path / "new", figures, f"{tmp_path}/rows.py:ROWS")).jobs[0].needs
+    found = stored(tmp_path)
+    assert found[own.trial("auto").key(0.3)] != found[own.trial(1).key(0.3)]
+    assert own.trial("hardened").model.noise.load().noise == CameraNoise.load(Path(camera))
+
+
+def test_every_built_in_part_can_be_named():
+    parts = [Part.named(kind, name) for kind, names in BUILT_IN.items() for name in names]
+    assert len({part.identity for part in parts}) == 8
+
+
+def test_pypis_bm3d_is_a_selectable_denoiser(tmp_path, figures):
+    trial = study(tmp_path, figures, "9", **{"bm3d.preset": "pypi"}).trial(9)
+    assert isinstance(trial.denoising.load(None), PyPIBM3D)
+
+
+def test_a_changed_copy_of_our_network_is_loaded_as_it_was_built(tmp_path, figures):
+    (tmp_path / "gelu.py").write_text(
+        "import torch\n"
+        "from noisepose.models.hourglass import Hourglass\n"
+        "from noisepose.study.rows import Row\n"
+        "def build(joints):\n"
+        "    network = Hourglass(joints, 8, 1, 1)\n"
+        "    network.stem[2] = torch.nn.GELU()\n"
+        "    return network\n"
+        "ROW = Row('gelu', network='gelu.py:build')"
+    )
+    own = study(tmp_path, figures, f"{tmp_path}/gelu.py:ROW")
+    model = own.trial("gelu").model
+    assert isinstance(model.load(own.store).network.stem[2], torch.nn.GELU)
+    with pytest.raises(InputError, match="network of your own"):
+        Estimator.load(model.make(own.store) / "weights.safetensors")
+
+
+def test_training_noise_comes_before_the_denoiser(tmp_path, figures):
+    row = Row("both", "g-div", "g-div", 0.5, True, "bm3d", 0.3)
+    model = study(tmp_path, figures, "1").design.model(row)
+    assert model.noise and model.denoising and not model.patches.denoising
+
+
+def test_the_flip_test_retrains_nothing(tmp_path, figures):
+    plain = study(tmp_path, figures, "1").trial(1)
+    flipped = study(tmp_path, figures, "1", **{"hourglass.flip_test": True}).trial(1)
+    assert plain.model == flipped.model and plain.key(0) != flipped.key(0)
+
+
+def test_a_later_run_keeps_an_earlier_runs_sigmas_in_the_report(tmp_path, figures):
+    study(tmp_path, figures, "1", "0.12").record().save(tmp_path)
+    assert 0.12 in study(tmp_path, figures, "14").record().sigmas

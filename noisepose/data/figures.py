@@ -30,7 +30,9 @@ def random_pose(random: Generator) -> NDArray[Any]:
 
     def bone(length: float, angle: float) -> NDArray[Any]:
         shortened = length * random.uniform(0.85, 1.05)  # as if turned towards the camera
-        return shortened * np.array([np.sin(np.radians(angle)), np.cos(np.radians(angle))])
+        return np.asarray(
+            [shortened * np.sin(np.radians(angle)), shortened * np.cos(np.radians(angle))]
+        )
 
     joints, lean = np.zeros((16, 2)), random.normal(0, 12)
     joints[7] = bone(0.30, 180 + lean)
@@ -64,7 +66,7 @@ def _background(random: Generator, base: NDArray[Any]) -> NDArray[Any]:
     for _ in range(random.integers(3, 9)):
         ends = random.uniform(0, FRAME, 2) + random.normal(0, 12, (2, 2))
         _stroke(canvas, ends, random.uniform(1, 9), (base + random.normal(0, 35, 3)).clip(0, 255))
-    return canvas
+    return np.asarray(canvas)
 
 # %% ../../nbs/data/figures.ipynb #260ff214
 def _clothes(random: Generator, base: NDArray[Any]) -> NDArray[Any]:
@@ -72,7 +74,7 @@ def _clothes(random: Generator, base: NDArray[Any]) -> NDArray[Any]:
     while True:
         colour = random.uniform(0, 255, 3)
         if 45 < abs(colour.mean() - base.mean()) < 130:
-            return colour
+            return np.asarray(colour)
 
 # %% ../../nbs/data/figures.ipynb #627d9a60
 def draw_figure(

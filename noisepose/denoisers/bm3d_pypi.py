@@ -17,9 +17,12 @@ from ..errors import InputError
 from ..units import check_images, check_sigma
 
 # %% auto #0
-__all__ = ['PyPIBM3D']
+__all__ = ['VERSION', 'PyPIBM3D']
 
-# %% ../../nbs/denoisers/bm3d_pypi.ipynb #d648cf89
+# %% ../../nbs/denoisers/bm3d_pypi.ipynb #6e5b1602
+VERSION = 1  # part of the key of everything that is denoised this way
+
+# %% ../../nbs/denoisers/bm3d_pypi.ipynb #61a24bf1
 @dataclass(frozen=True)
 class PyPIBM3D:
     "Call it with float32 `(N, 3, H, W)` images in 0..1 and the noise's sigma."

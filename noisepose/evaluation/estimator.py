@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -32,7 +32,7 @@ from ..pose.skeleton import Skeleton
 from ..weights import load_weights, save_weights
 
 # %% auto #0
-__all__ = ['SHIPPED', 'Reading', 'Estimator']
+__all__ = ['SHIPPED', 'Reading', 'marks', 'Estimator']
 
 # %% ../../nbs/evaluation/estimator.ipynb #5582a18f
 @dataclass(frozen=True)
@@ -77,6 +77,11 @@ def _built_in(name: str, size: dict[str, Any]) -> nn.Module:
     return network
 
 # %% ../../nbs/evaluation/estimator.ipynb #276e013a
+def marks(people: People, digests: Mapping[str, str]) -> list[str]:
+    "For each person, the start of their frame's SHA-256."
+    return [digests[name][:12] for name in people.frame.tolist()]
+
+# %% ../../nbs/evaluation/estimator.ipynb #30c0f35c
 def _flip_averaged(
     run: Callable[[Tensor], Tensor], crops: Tensor, mirror: list[int] | None
 ) -> Tensor:
@@ -98,10 +103,10 @@ class _Deployed(nn.Module):
     def forward(self, crops: Tensor) -> Tensor:
         return _flip_averaged(self.last, crops, self.mirror)
 
-# %% ../../nbs/evaluation/estimator.ipynb #30c0f35c
+# %% ../../nbs/evaluation/estimator.ipynb #3cadff83
 SHIPPED = Path(str(files("noisepose")), "blind.safetensors")
 
-# %% ../../nbs/evaluation/estimator.ipynb #8c90a56e
+# %% ../../nbs/evaluation/estimator.ipynb #41c659e2
 @dataclass(frozen=True, eq=False)
 class Estimator:
     "Crops in; joints in box coordinates and their confidences out."
@@ -109,6 +114,7 @@ class Estimator:
     network: nn.Module
     skeleton: Skeleton
     reading: Reading
+    trained_on: frozenset[str] = frozenset()  # the `marks` of its training and validation frames
 
     @cached_property
     def _run(self) -> Callable[[Tensor], Any]:
@@ -129,15 +135,18 @@ class Estimator:
     def __call__(self, crops: Tensor) -> tuple[Tensor, Tensor]:
         return decode(self.heatmaps(crops), self.reading.refine)
 
-    def save(self, path: Path) -> None:
+    def save(
+        self,
+        path: Path,
+        own: bool = False,  # the network was built by your code, even if from one of our classes
+    ) -> None:
         "Write the weights with their architecture, skeleton and reading."
-        network = self.network
+        network, built_in = self.network, is_ours(self.network) and not own
         description = {
-            "network": {"name": type(network).__name__, "size": network.size}
-            if is_ours(network)
-            else None,
+            "network": {"name": type(network).__name__, "size": network.size} if built_in else None,
             "skeleton": asdict(self.skeleton),
             "reading": asdict(self.reading),
+            "trained_on": sorted(self.trained_on),
         }
         save_weights(path, self.network, "estimator", description)
 
@@ -175,11 +184,15 @@ class Estimator:
         "Read a saved estimator. The file never decides what code runs."
         tensors, description = load_weights(Path(path), "estimator")
         skeleton = TypeAdapter(Skeleton).validate_python(description["skeleton"])
-        if description["network"]:
-            network = _built_in(**description["network"])
-        elif build:
+        if build:
             network = build(len(skeleton.joints))
+        elif description["network"]:
+            network = _built_in(**description["network"])
         else:
             raise InputError(f"{path} holds a network of your own. Pass its class as `build`.")
         network.load_state_dict(tensors)
-        return cls(network.to(device).eval(), skeleton, Reading(**description["reading"]))
+        reading, trained_on = (
+            Reading(**description["reading"]),
+            frozenset(description["trained_on"]),
+        )
+        return cls(network.to(device).eval(), skeleton, reading, trained_on)

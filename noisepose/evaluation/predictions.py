@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file, save
 
 # %% auto #0
 __all__ = ['Predictions']
@@ -25,7 +25,7 @@ class Predictions:
 
     def save(self, folder: Path) -> None:
         arrays = {name: np.ascontiguousarray(array) for name, array in vars(self).items()}
-        save_file(arrays, folder / "predictions.safetensors")
+        (folder / "predictions.safetensors").write_bytes(save(arrays))
 
     @classmethod
     def load(cls, folder: Path) -> Predictions:

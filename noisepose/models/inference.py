@@ -46,7 +46,7 @@ def _on_onnx_runtime(network: nn.Module, crop_size: int) -> Callable[[Tensor], T
     last = [session.get_outputs()[-1].name]
 
     def run(crops: Tensor) -> Tensor:
-        slices = crops.split(max(1, SLICE_PIXELS // crop_size**2))
+        slices = torch.split(crops, max(1, SLICE_PIXELS // crop_size**2))
         found = [session.run(last, {"crops": part.contiguous().numpy()})[0] for part in slices]
         return torch.cat([torch.from_numpy(heatmaps) for heatmaps in found])
 
@@ -54,8 +54,10 @@ def _on_onnx_runtime(network: nn.Module, crop_size: int) -> Callable[[Tensor], T
 
 # %% ../../nbs/models/inference.ipynb #825f5631
 def is_ours(network: nn.Module) -> bool:
-    "Whether the network is one of this package's, and not a subclass or your own."
-    return type(network).__module__.startswith("noisepose.models.")
+    "Whether the network is one of this package's, with no module of your own in it."
+    top, *inner = (type(module).__module__ for module in network.modules())
+    known = ("noisepose.models.", "torch.nn.", "torchvision.")
+    return top.startswith(known[0]) and all(home.startswith(known) for home in inner)
 
 # %% ../../nbs/models/inference.ipynb #3ebdcfc4
 def for_inference(network: nn.Module, crop_size: int) -> Callable[[Tensor], Any]:
@@ -63,4 +65,4 @@ def for_inference(network: nn.Module, crop_size: int) -> Callable[[Tensor], Any]
     keep_freed_memory()
     if is_ours(network) and next(network.parameters()).device.type == "cpu":
         return _on_onnx_runtime(network, crop_size)
-    return network.eval().to(memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
+    return network.eval().to(memory_format=torch.channels_last)

@@ -19,7 +19,7 @@ import torch
 from ..data.people import People
 from ..errors import InputError
 from ..evaluation import sweep
-from ..evaluation.estimator import Estimator
+from ..evaluation.estimator import Estimator, marks
 from ..evaluation.own import FrameEstimator
 from ..evaluation.predictions import Predictions
 from ..evaluation.provenance import provenance
@@ -86,7 +86,9 @@ class Audit:
         self.request, self.store = request, Store(request.out / "artefacts")
         self.noise, self.noise_key = open_noise(request.noise)
         self.denoisers = {name: open_denoiser(name, request.ffdnet) for name in request.denoisers}
-        self.sample = Sample.open(request, self.store.root / "frames.json")
+        opened = [open_estimator(model)[0] for model in request.models]
+        seen = {mark for ours in opened if isinstance(ours, Estimator) for mark in ours.trained_on}
+        self.sample = Sample.open(request, self.store.root / "frames.json", seen)
         self.models = dict(zip(_names(request.models), request.models, strict=True))
         self.start = self._start() if request.fine_tune else None
         people, known = self.sample.people, set(self.sample.people.skeleton.keys)
@@ -120,7 +122,12 @@ class Audit:
         def build(folder: Path) -> None:
             how = self.noise, strongest, request.fine_tune, self.store.scratch("model", key)
             tuned = remedy.fine_tune(start, parts.train, parts.validation, *how, request.seed)
-            tuned.save(folder / "weights.safetensors")
+            learnt = (
+                marks(part, self.sample.frames.digests) for part in (parts.train, parts.validation)
+            )
+            replace(tuned, trained_on=start.trained_on.union(*learnt)).save(
+                folder / "weights.safetensors"
+            )
 
         weights = self.store.make("model", key, build) / "weights.safetensors"
         with write_atomically(copy := request.out / f"{TUNED}.safetensors") as draft:
@@ -159,14 +166,12 @@ class Audit:
                 key = keys[entry.name, sigma] = key_of(versions, data, entry.key, noise)
                 if not store.find("predictions", key):
                     missing[key] = entry.setup, conditions[sigma]
-            how = (
-                default_device(),
-                Checkpoint(store.scratch("sweep", data)),
-                torch.get_num_threads(),
-            )
+            asked = key_of(sorted(keys.values()))
+            checkpoint = Checkpoint(store.scratch("sweep", asked))
+            how = default_device(), checkpoint, torch.get_num_threads()
             for key, found in sweep.sweep(people, self.sample.frames.sizes, missing, *how).items():
                 store.make("predictions", key, found.save)
-            store.drop_scratch("sweep", data)
+            store.drop_scratch("sweep", asked)
         return {cell: Predictions.load(store.root / "predictions" / k) for cell, k in keys.items()}
 
     @cached_property

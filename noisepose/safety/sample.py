@@ -6,12 +6,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 import numpy as np
-from .request import Request
 from numpy.typing import NDArray
 
 from ..data.load import load_people
@@ -19,6 +18,8 @@ from ..data.people import Loaded, People
 from ..data.splits import Split, split
 from ..data.survey import Survey, survey
 from ..errors import InputError
+from ..evaluation.estimator import marks
+from .request import Request
 
 # %% auto #0
 __all__ = ['PLACES', 'group_of', 'Sample']
@@ -71,9 +72,15 @@ class Sample:
     groups: NDArray[np.str_]  # (N,) of each of them
     empty_frames: list[str]
     parts: Split | None  # for fine-tuning
+    known: int  # people who are left out because a model was trained on their frames
 
     @classmethod
-    def open(cls, request: Request, memo: Path | None = None) -> Sample:
+    def open(
+        cls,
+        request: Request,
+        memo: Path | None = None,
+        trained_on: Collection[str] = (),  # the `marks` of frames that must not be audited
+    ) -> Sample:
         loaded = load_people(request.data)
         people = loaded.people
         if people.test.any() and not request.fine_tune:
@@ -89,11 +96,17 @@ class Sample:
         if request.fine_tune:
             parts = _split(people, groups, request.seed)
             people = parts.test
+        known = np.array([mark in trained_on for mark in marks(people, frames.digests)])
+        if known.all():
+            raise InputError(f"A model was trained on every frame of {request.data}. Give others.")
+        people = people[~known]
         if 0 < request.limit < len(people):
             people = people[[i * len(people) // request.limit for i in range(request.limit)]]
         empty = [name for name in loaded.empty_frames if name not in frames.faults]
         groups = np.array([group[name] for name in people.frame.tolist()])
-        return cls(loaded, frames, people, groups, empty[: request.limit or None], parts)
+        return cls(
+            loaded, frames, people, groups, empty[: request.limit or None], parts, known.sum()
+        )
 
     @property
     def vacancies(self) -> People:
@@ -111,6 +124,7 @@ class Sample:
         facts["Their frames"] = len(self.people.by_frame())
         facts["Independent frames or groups"] = len(set(self.groups.tolist()))
         facts["Frames with nobody"] = len(loaded.empty_frames)
+        facts["People left out, as a model was trained on them"] = int(self.known)
         facts["Faulty frames skipped"] = len(self.frames.faults)
         facts |= {f"Records skipped, {reason}": count for reason, count in loaded.skipped.items()}
         if parts := self.parts:

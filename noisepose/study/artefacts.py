@@ -20,11 +20,12 @@ from torch import Tensor, nn
 from ..data.people import People
 from ..denoisers.ffdnet import FFDNet
 from ..denoisers.interface import Denoiser, denoise
-from ..evaluation.estimator import Estimator, Reading
+from ..evaluation.estimator import Estimator, Reading, marks
 from ..evaluation.self_tuning import SelfTuning
 from ..hardware import default_device
 from ..jobs.checkpoints import Checkpoint
 from ..jobs.keys import key_of
+from ..jobs.plugins import is_plugin
 from ..jobs.progress import report
 from ..jobs.store import Store
 from ..noise.draws import seed_for
@@ -285,7 +286,12 @@ class ModelRecipe(TrainingRecipe):
         return FindJoints(validation, self.targets, self.reading.refine, treat)
 
     def save(self, network: nn.Module, path: Path) -> None:
-        Estimator(network, self.skeleton, self.reading).save(path)
+        seen = (
+            mark for cohort in self.patches.cohorts for mark in marks(cohort.people, cohort.digests)
+        )
+        Estimator(network, self.skeleton, self.reading, frozenset(seen)).save(
+            path, own=is_plugin(self.network.name)
+        )
 
     def load(self, store: Store) -> Estimator:
         return Estimator.load(self.make(store) / WEIGHTS, default_device(), self.network.network)

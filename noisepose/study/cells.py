@@ -30,6 +30,7 @@ class Trial:
     "All that determines a row's predictions, apart from sigma."
 
     model: ModelRecipe
+    flip_test: bool
     denoising: Denoising | None
     placement: str
     noise: Part
@@ -43,7 +44,12 @@ class Trial:
 
     @cached_property
     def setup_key(self) -> str:
-        return key_of(sweep.VERSION, self.model.key, self.denoising, self.placement, self.cohort)
+        setup = self.model.key, self.flip_test, self.denoising, self.placement
+        return key_of(sweep.VERSION, setup, self.cohort)
+
+    def estimator(self, store: Store) -> Estimator:
+        trained = self.model.load(store)
+        return replace(trained, reading=replace(trained.reading, flip_test=self.flip_test))
 
     def condition_key(self, sigma: float) -> str:
         return key_of(sigma, self.noise, self.seed, self.on_padding) if sigma else "clean"
@@ -69,7 +75,7 @@ def _cells(
     trials: Sequence[Trial], sigmas: Sequence[float], store: Store
 ) -> dict[str, tuple[Setup, Condition]]:
     "The missing cells, with each model and the denoiser loaded once."
-    first, cells = trials[0], {}
+    first, cells = trials[0], dict[str, tuple[Setup, Condition]]()
     noise = first.noise.function()
     conditions = {s: Condition(noise, s, first.seed, first.on_padding) for s in sigmas}
     estimators: dict[str, Estimator] = {}
@@ -78,7 +84,7 @@ def _cells(
         if not (missing := trial.missing(store, sigmas)):
             continue
         if trial.model.key not in estimators:
-            estimators[trial.model.key] = trial.model.load(store)
+            estimators[trial.model.key] = trial.estimator(store)
         setup = Setup(estimators[trial.model.key], trial.placement)
         if how := trial.denoising:
             denoiser = how.load(store) if denoiser is None else denoiser

@@ -63,7 +63,7 @@ class NetworkCost:
     @classmethod
     def of(cls, recipe: TrainingRecipe) -> NetworkCost:
         network, size = recipe.initial().to(default_device()), recipe.patches.crop_size
-        network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        network.to(memory_format=torch.channels_last)
         few = recipe.schedule.batch if torch.cuda.is_available() else max(2, 2**17 // size**2)
         crops = _images(min(few, recipe.schedule.batch), size)
 
@@ -128,7 +128,7 @@ class Costs:
         seconds, images = JOB_SECONDS, set()
         for trial, sigma in cells:
             people, reading = len(trial.cohort.people), trial.model.reading
-            seconds += people * self.network(trial.model).predict * (1 + reading.flip_test)
+            seconds += people * self.network(trial.model).predict * (1 + trial.flip_test)
             if (image := (sigma, trial.denoising and trial.denoising.sigma_set)) not in images:
                 images.add(image)
                 on_frame = trial.placement == "frame"

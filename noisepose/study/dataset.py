@@ -8,8 +8,6 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from .settings import Settings
-
 from ..data import figures
 from ..data.load import load_people
 from ..data.people import People
@@ -18,6 +16,7 @@ from ..data.survey import survey
 from ..errors import InputError
 from ..jobs.keys import key_of
 from ..jobs.store import Store
+from .settings import Settings
 
 # %% auto #0
 __all__ = ['MPII_TEST_PEOPLE', 'Cohort', 'Dataset', 'open_dataset']
@@ -30,6 +29,7 @@ class Cohort:
     fingerprint: str
     people: People = field(compare=False, repr=False)
     sizes: dict[str, tuple[int, int]] = field(compare=False, repr=False)  # of the frames
+    digests: dict[str, str] = field(compare=False, repr=False)
 
     @property
     def pixels(self) -> int:
@@ -83,7 +83,7 @@ def open_dataset(
         test = test[[i * count // limit for i in range(limit)]]
 
     cohorts = {
-        part: Cohort(frames.fingerprint(people), people, frames.sizes)
+        part: Cohort(frames.fingerprint(people), people, frames.sizes, frames.digests)
         for part, people in [
             ("Training", parts.train),
             ("Validation", parts.validation),

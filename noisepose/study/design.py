@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ..denoisers.ffdnet import FFDNet
+from ..errors import InputError
 from ..evaluation import self_tuning
 from ..evaluation.estimator import Reading
 from ..noise import estimate
@@ -46,7 +47,7 @@ def _pick(settings: object, *names: str) -> dict[str, Any]:
 def _label(*words: str | float | None) -> str:
     "Words as a file name; a part of the user's goes by the name after its colon."
     kept = (f"{word:g}" if isinstance(word, float) else word for word in words if word)
-    return "_".join(word.rpartition(":")[2] for word in kept)
+    return "_".join(Path(word.rpartition(":")[2]).name for word in kept)
 
 # %% ../../nbs/study/design.ipynb #85a660a7
 @dataclass(frozen=True)
@@ -66,6 +67,7 @@ class Design:
         noise, seed = self.settings.noise, self.settings.seed
         return Trial(
             model=self.model(row),
+            flip_test=self.network(row.network)[1].flip_test,
             denoising=self.denoising(row),
             placement=self.placement(row),
             noise=Part.named("noise", row.test_noise),
@@ -85,9 +87,7 @@ class Design:
             noise=None,
             seed=settings.seed,
             targets=settings.targets,
-            reading=Reading(
-                settings.crop_size, settings.antialias, training.flip_test, settings.refine
-            ),
+            reading=Reading(settings.crop_size, settings.antialias, refine=settings.refine),
         )
         model, words = clean, list[Any]()
         if row.noisy_share and row.train_noise:
@@ -95,7 +95,8 @@ class Design:
             words += [row.train_noise, f"{100 * row.noisy_share:.0f}"]
         if row.train_denoised:
             denoising, where = self.denoising(row), settings.denoiser.training
-            if (self.placement(row) if where == "as-tested" else where) == "frame":
+            on_frame = (self.placement(row) if where == "as-tested" else where) == "frame"
+            if on_frame and not model.noise:  # training noise is on the crop, and comes first
                 model = replace(model, patches=self.patches(denoising))
             else:
                 model = replace(model, denoising=denoising)
@@ -145,6 +146,8 @@ class Design:
             return None
         name, options, bm3d, ffdnet = row.denoiser, {}, self.settings.bm3d, self.settings.ffdnet
         if name == "bm3d" and bm3d.preset == "pypi":
+            if bm3d.steps != 2:
+                raise InputError("PyPI's BM3D always takes two steps.")
             name = "pypi-bm3d"
         elif name == "bm3d":
             options = _pick(bm3d, "preset", "steps", "kernels")

@@ -5,16 +5,20 @@
 # %% ../../nbs/study/figures.ipynb #01984b3d
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from ..errors import InputError, unknown
+from ..evaluation.scores import Score
 from ..report.curves import LOOKS, Chart, Curve, Panel, plot_curves
 from .results import Results
-from .rows import spelt
+from .rows import PUBLISHED, spelt
 from .table import extra_blocks
 
 # %% auto #0
-__all__ = ['PLANS', 'EXTRA', 'Plan', 'plans', 'figure']
+__all__ = ['PLANS', 'EXTRA', 'Plan', 'plans', 'figure', 'compare']
 
 # %% ../../nbs/study/figures.ipynb #7e3b5770
 @dataclass(frozen=True)
@@ -134,3 +138,23 @@ def figure(
                 note=f"Bands: 95% intervals. {results.basis}",
             )
     raise InputError(f"The rows that figure {name} is about have not been measured.")
+
+# %% ../../nbs/study/figures.ipynb #3e1b8ab5
+def compare(results: Results, names: Sequence[str], published: bool = False) -> Chart:
+    "Draw these measured rows, and with `published` the paper's curves for them, dashed."
+    for name in set(names) - results.rows.keys():
+        raise unknown("measured row", name, results.rows)
+    panel = _panel(results, "Chosen rows", [(name, look, False) for look, name in enumerate(names)])
+    test = "" if results.record.comparable else ", another test"
+    printed = [
+        Curve(
+            f"{name}: published (MPII{test})",
+            {sigma: Score(np.array([score])) for sigma, score in PUBLISHED[name].items()},
+            look,
+            dashed=True,
+        )
+        for look, name in enumerate(names)
+        if published and name in PUBLISHED
+    ]
+    panel = replace(panel, curves=[*panel.curves, *printed])
+    return plot_curves([panel], results.floor.value, note=f"Bands: 95% intervals. {results.basis}")

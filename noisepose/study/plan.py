@@ -7,11 +7,11 @@ from __future__ import annotations
 
 import json
 from dataclasses import dataclass
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 from ..jobs.board import duration, time_left
+from ..jobs.experiments import experiment
 from ..jobs.job import Job, Workers, in_order
 from .artefacts import Recipe
 from .costs import Costs
@@ -19,16 +19,9 @@ from .rows import STUDY_ROWS
 from .study import Study
 
 # %% auto #0
-__all__ = ['experiment', 'Plan']
+__all__ = ['Plan']
 
 # %% ../../nbs/study/plan.ipynb #c1c6ab70
-def experiment(name: str) -> Path:
-    "The notebook `prepare`, `row` or `report`, in the installed package or in the checkout."
-    package = Path(str(files("noisepose")))
-    shipped = package / "notebooks"
-    return (shipped if shipped.is_dir() else package.parent / "nbs/experiments") / f"{name}.ipynb"
-
-# %% ../../nbs/study/plan.ipynb #0af7939a
 def _was_executed(job: Job, folder: Path) -> bool:
     "Whether the folder holds this job's notebook, run to its end for the same result."
     try:
@@ -44,7 +37,7 @@ def _parameters(study: Study, row: str) -> dict[str, Any]:
     rows = study.companions(row) if ours else study.own_files
     return {**study.arguments, "row": row, "rows": rows, "planned": study.trial(row).key(1)}
 
-# %% ../../nbs/study/plan.ipynb #1d0107a0
+# %% ../../nbs/study/plan.ipynb #03cc40c5
 @dataclass(frozen=True)
 class Plan:
     "The jobs that a study still needs."

@@ -20,11 +20,15 @@ from ..pose.skeleton import Skeleton
 from .rows import Row
 
 # %% auto #0
-__all__ = ['RECORD_FILE', 'RECORD_FORMAT', 'Record']
+__all__ = ['RECORD_FILE', 'RECORD_FORMAT', 'NewerRecord', 'Record']
 
 # %% ../../nbs/study/record.ipynb #81844bc7
 RECORD_FILE = "study.json"
 RECORD_FORMAT = 1
+
+
+class NewerRecord(InputError):
+    "The record is from a later release, and must not be written over."
 
 # %% ../../nbs/study/record.ipynb #d660b847
 def _people_to_json(people: People) -> dict[str, Any]:
@@ -111,7 +115,7 @@ class Record:
                 f"{path} is damaged ({type(error).__name__}: {error}). "
                 "Run the study again to rewrite it; finished work is reused."
             ) from error
-        raise InputError(
+        raise NewerRecord(
             f"{path} has format {version}, and this noisepose reads up to {RECORD_FORMAT}. "
             "Upgrade noisepose."
         )

@@ -8,11 +8,13 @@ from __future__ import annotations
 from dataclasses import replace
 
 import psutil
-from .plan import Plan, experiment
+import torch
 
 from ..hardware import cores, visible_gpus, with_threads
+from ..jobs.experiments import experiment
 from ..jobs.graph import run_jobs
 from ..jobs.job import Job, Outcome, Workers
+from .plan import Plan
 from .study import Study
 
 # %% auto #0
@@ -30,6 +32,8 @@ def choose_workers(
 ) -> Workers:
     "Workers that suit the study and this machine, unless told otherwise."
     gpus = visible_gpus()
+    if gpus and count:
+        count = min(count, len(gpus))
     if threads is None:
         large = gpus or study.settings.crop_size >= 256
         threads = max(1, cores() // (count or len(gpus) or 1)) if large else 1
@@ -51,6 +55,7 @@ def run_study(study: Study, workers: Workers) -> list[Outcome]:
     "Execute the jobs that are left, then the report. Returns the jobs that did not succeed."
     with with_threads(workers.threads):
         jobs = Plan.of(study).jobs
+    torch.cuda.empty_cache()  # the rehearsal's memory belongs to the first worker now
     record, notebooks = study.record(), study.out / "notebooks"
     with study.store.lock("report"):
         record.save(study.out)  # now, so that `noisepose report` works on an unfinished study

@@ -127,7 +127,7 @@ class Settings:
 # %% ../../nbs/study/settings.ipynb #ad0ebc54
 def flatten(settings: Settings) -> dict[str, Any]:
     "Every setting by its dotted name."
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in asdict(settings).items():
         group = value if isinstance(value, dict) else {"": value}
         flat |= {f"{name}.{inner}".rstrip("."): leaf for inner, leaf in group.items()}
@@ -142,7 +142,13 @@ def _parser() -> TypeAdapter[Settings]:
 def changed(settings: Settings, changes: Mapping[str, Any]) -> Settings:
     "A copy with `changes`, whose values may be text as it is typed after `--set`."
     known, nested = flatten(settings), asdict(settings)
-    for name, value in changes.items():
+    # Whoever asks for so many epochs does not mean the profile's limit on steps to overrule that.
+    uncapped = {
+        n.replace(".epochs", ".max_steps"): 0
+        for n in changes
+        if n in known and n.endswith(".epochs")
+    }
+    for name, value in {**uncapped, **changes}.items():
         if name not in known:
             if alike := [other for other in known if other.endswith(f".{name}")]:
                 raise InputError(f"Unknown setting {name!r}. Did you mean {' or '.join(alike)}?")

@@ -5,21 +5,19 @@
 # %% ../../nbs/study/study.ipynb #24ec799d
 from __future__ import annotations
 
-import platform
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
 from functools import cached_property
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from ..errors import InputError, unknown
+from ..evaluation.arguments import listed, read_sigmas
 from ..evaluation.predictions import Predictions
+from ..evaluation.provenance import provenance
 from ..evaluation.scores import Scorer, median_pose
-from ..hardware import describe_hardware
 from ..jobs.plugins import is_plugin, resolve
 from ..jobs.store import Store
 from .artefacts import Recipe, with_needs
@@ -27,34 +25,15 @@ from .cells import Trial, measure
 from .dataset import open_dataset
 from .design import Design
 from .profiles import departures, profile_settings
-from .record import Record
+from .record import NewerRecord, Record
 from .rows import SIGMAS, STUDY_ROWS, Row, spelt
 from .selection import select_rows
 from .settings import Settings, changed, flatten
-from ..units import check_sigma
 
 # %% auto #0
 __all__ = ['Study']
 
 # %% ../../nbs/study/study.ipynb #8a4b8256
-def _listed(value: object) -> list[str]:
-    "Papermill's `-p` gives a number or text, its `-y` a list, and the command line `1,14`."
-    items = value if isinstance(value, list | tuple) else str(value).split(",")
-    return [text for item in items if (text := str(item).strip())]
-
-
-def _sigmas(value: object) -> tuple[float, ...]:
-    try:
-        sigmas = sorted({round(float(text), 6) + 0.0 for text in _listed(value)})
-    except ValueError:
-        raise InputError(
-            f"Sigmas are numbers with commas between them, unlike {value!r}."
-        ) from None
-    for sigma in sigmas:
-        check_sigma(sigma)
-    return tuple(sigmas) or SIGMAS
-
-
 def _check_crop_size(settings: Settings, rows: Sequence[Row]) -> None:
     halvings = {"hourglass": settings.hourglass.depth, "hrnet": len(settings.hrnet.exchanges)}
     for network in sorted(halvings.keys() & {row.network for row in rows}):
@@ -78,8 +57,8 @@ class Study:
         self.out, self.profile = Path(str(out)), profile
         self.store = Store(self.out / "artefacts")
         self.settings = changed(profile_settings(profile), settings or {})
-        self.rows, self.sigmas = select_rows(_listed(rows)), _sigmas(sigmas)
-        self.own_files = [resolve(name) for name in _listed(rows) if is_plugin(name)]
+        self.rows, self.sigmas = select_rows(listed(rows)), read_sigmas(sigmas) or SIGMAS
+        self.own_files = [resolve(name) for name in listed(rows) if is_plugin(name)]
         _check_crop_size(self.settings, self.rows)
         if not isinstance(limit, int) or limit < 0:
             raise InputError(f"The limit is a number of people, unlike {limit!r}.")
@@ -142,15 +121,22 @@ class Study:
             )
         return pd.DataFrame(lines)
 
+    def _earlier_sigmas(self) -> tuple[float, ...]:
+        try:
+            return Record.load(self.out).sigmas
+        except NewerRecord:
+            raise
+        except InputError:  # there is none yet, or a damaged one that is about to be replaced
+            return ()
+
     def record(self) -> Record:
         "All that a report needs. It lists every row, so earlier runs' cells are reported too."
         rows = [*STUDY_ROWS, *(row for row in self.rows if row not in STUDY_ROWS)]
         trials = {row.name: self.trials.get(row.name) or self.design.trial(row) for row in rows}
-        sigmas, data = tuple(sorted({*SIGMAS, *self.sigmas})), self.data
+        sigmas, data = tuple(sorted({*SIGMAS, *self.sigmas, *self._earlier_sigmas()})), self.data
         elsewhere = (
             [] if data.comparable else ["The test people are not the paper's 2,958 of MPII."]
         )
-        libraries = ("noisepose", "torch", "numpy", "numba", "papermill")
         return Record(
             profile=self.profile,
             settings=flatten(self.settings),
@@ -162,11 +148,6 @@ class Study:
             keys={name: [trial.key(sigma) for sigma in sigmas] for name, trial in trials.items()},
             test=data.test.people,
             floor=median_pose(data.train.people, data.test.people),
-            provenance={
-                "Date": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
-                "Started on": describe_hardware(),
-                "Python": platform.python_version(),
-                **{library: version(library) for library in libraries},
-            },
+            provenance=provenance(),
             failures={},
         )

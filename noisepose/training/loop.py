@@ -43,12 +43,13 @@ class Stepper:
         compiled: bool,
     ) -> None:
         keep_freed_memory()
-        self.network = network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network = network.to(memory_format=torch.channels_last)
         self.parameters = [p for p in network.parameters() if p.requires_grad]
         self.optimiser, self.loss = schedule.optimise(self.parameters), loss
         self.clip, self.device = schedule.clip, self.parameters[0].device
         on_gpu = self.device.type == "cuda"
-        self.mixed = on_gpu and schedule.mixed_precision
+        native = on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
+        self.mixed = native and schedule.mixed_precision
         torch.backends.cudnn.benchmark = True  # every batch has the same shape
         if compiled:
             torch.compiler.reset()  # a warm kernel has compiled other networks before

@@ -5,6 +5,7 @@
 # %% ../../nbs/training/patches.ipynb #20129767
 from __future__ import annotations
 
+import resource
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -72,6 +73,12 @@ class Patches:
 
     def __init__(self, people: People, shards: Sequence[Path]) -> None:
         self.people = people
+        # Each mapped shard holds a file open, and MPII has more shards than macOS allows at first.
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 < soft < (wanted := 2 * len(shards) + 256):
+            resource.setrlimit(
+                resource.RLIMIT_NOFILE, (min(wanted, hard) if hard > 0 else wanted, hard)
+            )
         self.pixels: list[NDArray[np.uint8]] = []
         grids = [np.load(shard / "grids.npy") for shard in shards]
         for shard, grid in zip(shards, grids, strict=True):

@@ -1,0 +1,66 @@
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from noisepose.cli import main
+from noisepose.data.figures import draw_figure
+from noisepose.data.load import load_people
+from noisepose.evaluation.estimator import Estimator
+from noisepose.evaluation.locate import locate
+from noisepose.evaluation.scores import pckh
+from noisepose.images import read_pixels
+from noisepose.pose.boxes import joint_boxes
+from noisepose.units import to_images
+
+PIXELS = draw_figure(0, 1)[0][:, 8:88]
+
+
+def predict(capsys, folder, *arguments):
+    status = main(["predict", "--out", str(folder / "poses"), *map(str, arguments)])
+    printed = capsys.readouterr()
+    return json.loads(printed.out) if status == 0 else printed.err
+
+
+def test_a_photo_gives_the_same_joints_however_it_is_saved(tmp_path, capsys):
+    (tmp_path / "in/other").mkdir(parents=True)
+    photo, turned = Image.fromarray(PIXELS), Image.Exif()
+    turned[0x0112] = 6
+    photo.save(tmp_path / "in/Zoë 1.PNG")
+    photo.convert("RGBA").save(tmp_path / "in/other/Zoë 1.PNG")
+    photo.save(tmp_path / "in/plain.bmp")
+    photo.rotate(90, expand=True).save(tmp_path / "in/turned.png", exif=turned)
+    answers = predict(capsys, tmp_path, tmp_path / "in")
+    assert [answer["people"] for answer in answers] == [answers[0]["people"]] * 4
+    assert set(answers[0]["people"][0]["joints"]["left_wrist"]) == {"x", "y", "score"}
+    assert {str(file) for file in (tmp_path / "poses").iterdir()} == {a["overlay"] for a in answers}
+    assert len({answer["overlay"] for answer in answers}) == 4
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--box", "0.1,0.1,0.9,0.9"], "in pixels"),
+        (["--box", "50,50,20,90"], "in pixels"),
+        (["--box", "0,0,nan,90"], "in pixels"),
+        (["--box", "100,0,150,90"], "outside the 80 x 96"),
+        (["absent.jpg"], "absent.jpg"),
+        (["--model", "absent.safetensors"], "absent.safetensors"),
+    ],
+)
+def test_wrong_input_is_named_and_nothing_is_written(tmp_path, capsys, arguments, cause):
+    Image.fromarray(PIXELS).save(tmp_path / "a.png")
+    assert cause in predict(capsys, tmp_path, tmp_path / "a.png", *arguments)
+    assert not (tmp_path / "poses").exists()
+
+
+def test_the_shipped_model_finds_real_people_from_their_boxes(shared):
+    everyone, estimator = load_people(shared / "lsp").people, Estimator.shipped()
+    people = everyone[everyone.test][:40]
+    boxes = joint_boxes(people.joints, people.labelled) + np.array([-8, -8, 8, 8])
+    found = [
+        locate(estimator, to_images(read_pixels(people.folder / name))[0], [box]).joints[0]
+        for name, box in zip(people.frame, boxes, strict=True)
+    ]
+    assert pckh(np.stack(found), people) > 60
