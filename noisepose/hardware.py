@@ -10,6 +10,7 @@ import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 import torch
 from cpuinfo import get_cpu_info
@@ -46,6 +47,7 @@ def cores() -> int:
     return int(cpu_count())
 
 # %% ../nbs/hardware.ipynb #cb3fe017
+@cache
 def describe_hardware() -> str:
     "The processor and the GPUs, for the provenance of a result."
     gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]

@@ -324,6 +324,7 @@ def test_the_flip_test_retrains_nothing(tmp_path, figures):
     assert plain.model == flipped.model and plain.key(0) != flipped.key(0)
 
 
-def test_a_later_run_keeps_an_earlier_runs_sigmas_in_the_report(tmp_path, figures):
+def test_a_later_run_keeps_an_earlier_runs_rows_and_sigmas_in_the_report(tmp_path, figures):
     study(tmp_path, figures, "1", "0.12").record().save(tmp_path)
-    assert 0.12 in study(tmp_path, figures, "14").record().sigmas
+    later = study(tmp_path, figures, "14").record()
+    assert 0.12 in later.sigmas and [row.name for row in later.rows] == ["1", "14"]

@@ -36,7 +36,7 @@ def unbroken(tmp_path_factory):
 
 def test_a_study_writes_its_report_and_notebooks(unbroken):
     scores = pd.read_csv(unbroken / "scores.csv", dtype={"setup": str})
-    assert set(scores[scores.sigma == 0.4].setup) == {"1", "6", "12", "14", "37", "hrnet-1"}
+    assert set(scores.setup) == {"1", "6", "12", "14", "37", "hrnet-1"}
     assert ((scores.low <= scores.score) & (scores.score <= scores.high)).all()
     assert (scores.people == 6).all()
     assert len(pd.read_csv(unbroken / "table1.csv")) == 46

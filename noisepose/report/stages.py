@@ -46,7 +46,7 @@ def draw_stages(
     chart = Chart(figsize=(9, 3.3))
     camera, maps, joints = (chart.add_axes((i / 3 + 0.005, 0, 0.323, 0.89)) for i in range(3))
     camera.imshow(to_pixels(noisy[0]))
-    maps.imshow(located.heatmaps[0].amax(0), vmin=0, vmax=1, cmap="magma")
+    maps.imshow(located.heatmaps[0].amax(0).numpy(), vmin=0, vmax=1, cmap="magma")
     draw_located(joints, to_pixels(seen[0]), located, estimator.skeleton)
     titles = f"Noise of sigma {sigma:g}", "All heatmaps, 0 to 1", "Confident joints"
     for axes, title in zip((camera, maps, joints), titles, strict=True):

@@ -56,14 +56,15 @@ def run_study(study: Study, workers: Workers) -> list[Outcome]:
     with with_threads(workers.threads):
         jobs = Plan.of(study).jobs
     torch.cuda.empty_cache()  # the rehearsal's memory belongs to the first worker now
-    record, notebooks = study.record(), study.out / "notebooks"
+    notebooks = study.out / "notebooks"
     with study.store.lock("report"):
-        record.save(study.out)  # now, so that `noisepose report` works on an unfinished study
+        study.record().save(study.out)  # now, so that an unfinished study can be reported
     outcomes = run_jobs(jobs, notebooks, workers) if jobs else []
 
     faults = [outcome for outcome in outcomes if outcome.status != "done"]
     report = Job("report", experiment("report"), {"out": study.arguments["out"]})
     with study.store.lock("report"):  # another study may be using this folder
-        replace(record, failures={fault.name: fault.error for fault in faults}).save(study.out)
+        failures = {fault.name: fault.error for fault in faults}
+        replace(study.record(), failures=failures).save(study.out)
         reported = run_jobs([report], notebooks, Workers(1))
     return faults + [outcome for outcome in reported if outcome.status != "done"]

@@ -121,19 +121,22 @@ class Study:
             )
         return pd.DataFrame(lines)
 
-    def _earlier_sigmas(self) -> tuple[float, ...]:
+    def _asked_earlier(self) -> tuple[set[str], tuple[float, ...]]:
         try:
-            return Record.load(self.out).sigmas
+            earlier = Record.load(self.out)
         except NewerRecord:
             raise
         except InputError:  # there is none yet, or a damaged one that is about to be replaced
-            return ()
+            return set(), ()
+        return {row.name for row in earlier.rows}, earlier.sigmas
 
     def record(self) -> Record:
-        "All that a report needs. It lists every row, so earlier runs' cells are reported too."
-        rows = [*STUDY_ROWS, *(row for row in self.rows if row not in STUDY_ROWS)]
+        "All that a report needs. It keeps the rows and sigmas of earlier runs in this folder."
+        earlier_rows, earlier_sigmas = self._asked_earlier()
+        rows = [row for row in STUDY_ROWS if row.name in earlier_rows | self.trials.keys()]
+        rows += [row for row in self.rows if row not in STUDY_ROWS]
         trials = {row.name: self.trials.get(row.name) or self.design.trial(row) for row in rows}
-        sigmas, data = tuple(sorted({*SIGMAS, *self.sigmas, *self._earlier_sigmas()})), self.data
+        sigmas, data = tuple(sorted({*SIGMAS, *self.sigmas, *earlier_sigmas})), self.data
         elsewhere = (
             [] if data.comparable else ["The test people are not the paper's 2,958 of MPII."]
         )
