@@ -13,7 +13,6 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from matplotlib.cbook import get_sample_data
-from .report.stages import draw_stages, shrunk
 
 from .denoisers.blur import Blur
 from .denoisers.bm3d import BM3D
@@ -22,6 +21,7 @@ from .evaluation.estimator import Estimator
 from .images import read_pixels
 from .noise.gaussian import GDiv, GId
 from .report.curves import Chart
+from .report.stages import PORTRAIT_BOX, draw_stages, shrunk
 from .study.figures import compare
 from .study.results import Results
 
@@ -65,7 +65,7 @@ def explore_photo(photo: str | Path | None = None, estimator: Estimator | None =
 
     def draw(upload: Any, **choices: Any) -> Chart:
         pixels = decoded(upload[0].name, bytes(upload[0].content)) if upload else initial
-        return draw_stages(pixels, model, **choices)
+        return draw_stages(pixels, model, box=None if upload or photo else PORTRAIT_BOX, **choices)
 
     initial = shrunk(read_pixels(first))
     return _live(

@@ -1,5 +1,6 @@
 """Real processes for the tests of faults."""
 
+import signal
 import subprocess
 import sys
 import time
@@ -49,6 +50,9 @@ def kill(processes):
 @contextmanager
 def python(*arguments, **options):
     """Start this interpreter. On leaving, kill it and whatever it started."""
+    # A shell starts background jobs with Ctrl-C ignored, and children would inherit that.
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
     with subprocess.Popen([sys.executable, *map(str, arguments)], text=True, **options) as process:
         try:
             yield process

@@ -19,10 +19,9 @@ def wait_for(name):
 # Starts a child, then computes in C without releasing the interpreter.
 BUSY = "announce('busy', subprocess.Popen(['sleep', '600']).pid); sum(range(10**15))"
 RUNNER = """
-import signal, sys
+import sys
 from pathlib import Path
 from noisepose.jobs.graph import Job, Workers, run_jobs
-signal.signal(signal.SIGINT, signal.default_int_handler)  # ignored under a background shell
 jobs = [Job(f"job-{n}", Path("script.ipynb"), {"code": c}) for n, c in enumerate(sys.argv[2:])]
 outcomes = run_jobs(jobs, Path("out"), Workers(len(jobs), scheduler=sys.argv[1] or None))
 sys.exit(any(outcome.error for outcome in outcomes))

@@ -70,10 +70,10 @@ def test_a_study_killed_at_random_moments_loses_nothing(tmp_path, unbroken):
                 time.sleep(chance.uniform(0, 1))
                 kernels = descendants(run.pid)
                 run.send_signal(signal.SIGINT if kills % 4 == 1 else signal.SIGKILL)
-                assert run.wait() != 0
+                killed = run.wait() != 0  # unless it had just finished
             wait_until_gone(kernels)
             assert kept.items() <= finished(out).items()
-            kept, kills = finished(out), kills + 1
+            kept, kills = finished(out), kills + killed
         assert noisepose(*run_arguments(out, *CHOSEN)).returncode == 0
         assert kept.items() <= finished(out).items()
         assert results(out) == results(unbroken)

@@ -5,6 +5,7 @@
 # %% ../../nbs/report/stages.ipynb #771027cf
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import cv2
@@ -20,7 +21,7 @@ from .predict import draw_located
 from ..units import to_images, to_pixels
 
 # %% auto #0
-__all__ = ['shrunk', 'draw_stages']
+__all__ = ['PORTRAIT_BOX', 'shrunk', 'draw_stages']
 
 # %% ../../nbs/report/stages.ipynb #0551fcc0
 def shrunk(pixels: NDArray[Any], longest: int = 256) -> NDArray[Any]:
@@ -36,12 +37,13 @@ def draw_stages(
     noise: Noise,
     sigma: float,
     denoiser: Denoiser | None = None,  # it is told the noise that is estimated in the photo
+    box: Sequence[float] | None = None,  # around the person; the whole photo by default
 ) -> Chart:
     "The noisy photo, the heatmaps, and the joints on what the network was given."
     seen = noisy = add_noise(noise, to_images(pixels), sigma, generator_for("stages"))
     if denoiser is not None:
         [seen] = denoise(SelfTuning(denoiser), noisy, [0])
-    located = locate(estimator, seen[0])
+    located = locate(estimator, seen[0], box and [box])
 
     chart = Chart(figsize=(9, 3.3))
     camera, maps, joints = (chart.add_axes((i / 3 + 0.005, 0, 0.323, 0.89)) for i in range(3))
@@ -53,3 +55,6 @@ def draw_stages(
         axes.set_title(title, y=1)
         axes.axis("off")
     return chart
+
+# %% ../../nbs/report/stages.ipynb #8653e53e
+PORTRAIT_BOX = (0, 0, 218, 560)  # in matplotlib's sample, shrunk: the person goes on below its edge
