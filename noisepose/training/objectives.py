@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import torch
-from .batches import Batch, Batches
-from .recipes import Targets
 from torch import Tensor, nn
 
 from ..evaluation.scores import pckh
 from ..pose.crops import to_frame
 from ..pose.heatmaps import decode, encode, stacks_of
+from .batches import Batch, Batches
+from .recipes import Targets
 
 # %% auto #0
 __all__ = ['Objective', 'FindJoints', 'RemoveNoise']
