@@ -9,16 +9,15 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
+from ..evaluation.scores import joint_groups
+from ..report.page import embed_panels, render_page
+from ..report.text import latex, write_csv, write_text
 from .candidates import digest
 from .findings import PERCENTILES, Findings
 from .pictures import accuracy_chart, worst_frames
 from .request import GAUSSIANS
 from .run import VERDICT_FILE, Verdict
 from .verdict import DISCLAIMER, cautions, explain
-
-from ..evaluation.scores import joint_groups
-from ..report.page import embed_panels, render_page
-from ..report.text import latex, write_csv, write_text
 
 # %% auto #0
 __all__ = ['scores_latex', 'write_report']

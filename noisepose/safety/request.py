@@ -10,10 +10,10 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Annotated, Any
 
-from ..evaluation.arguments import listed, read_sigmas
 from pydantic import Field, FiniteFloat, NonNegativeInt, TypeAdapter, ValidationError
 
 from ..errors import InputError, unknown
+from ..evaluation.arguments import listed, read_sigmas
 
 # %% auto #0
 __all__ = ['GAUSSIANS', 'DENOISERS', 'GAUSSIAN_SIGMAS', 'CAMERA_SIGMAS', 'Request']
