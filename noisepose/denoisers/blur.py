@@ -8,19 +8,19 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+import cv2
+import torch
 from torch import Tensor
-from torch.nn.functional import pad
-from torchvision.transforms.v2.functional import gaussian_blur
 
 from ..units import check_images, check_sigma
 
 # %% auto #0
 __all__ = ['VERSION', 'Blur']
 
-# %% ../../nbs/denoisers/blur.ipynb #9d6ae138
+# %% ../../nbs/denoisers/blur.ipynb #303c2ead
 VERSION = 1  # part of the key of everything that is blurred
 
-# %% ../../nbs/denoisers/blur.ipynb #a7ff76e1
+# %% ../../nbs/denoisers/blur.ipynb #a6b4e135
 @dataclass(frozen=True)
 class Blur:
     "A Gaussian blur that is as wide as the noise requires."
@@ -33,7 +33,12 @@ class Blur:
         if sigma == 0:
             return images.clone()
         spread = sigma / (2 * math.sqrt(math.pi) * self.remaining)
-        reach = math.ceil(3 * spread)
-        padded = pad(images, [reach] * 4, mode="replicate")  # an image may be smaller than the blur
-        blurred: Tensor = gaussian_blur(padded, [2 * reach + 1] * 2, [spread] * 2)
-        return blurred[..., reach:-reach, reach:-reach]
+        width = 2 * math.ceil(3 * spread) + 1
+        # OpenCV, since torch's convolution keeps memory for every new size of image that it meets.
+        sharp = images.detach().permute(0, 2, 3, 1).contiguous().cpu()
+        blurred = torch.empty_like(sharp)
+        for source, target in zip(sharp.numpy(), blurred.numpy(), strict=True):
+            cv2.GaussianBlur(
+                source, (width, width), spread, target, borderType=cv2.BORDER_REPLICATE
+            )
+        return blurred.permute(0, 3, 1, 2).to(images.device)

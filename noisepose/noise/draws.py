@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from hashlib import blake2b
 
-import torch
 from torch import Generator, Tensor
 
 from ..errors import InputError
