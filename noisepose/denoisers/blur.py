@@ -36,9 +36,9 @@ class Blur:
         width = 2 * math.ceil(3 * spread) + 1
         # OpenCV, since torch's convolution keeps memory for every new size of image that it meets.
         sharp = images.detach().permute(0, 2, 3, 1).contiguous().cpu()
-        blurred = torch.empty_like(sharp)
+        blurred = torch.empty(sharp.shape)
         for source, target in zip(sharp.numpy(), blurred.numpy(), strict=True):
-            cv2.GaussianBlur(
-                source, (width, width), spread, target, borderType=cv2.BORDER_REPLICATE
+            target[:] = cv2.GaussianBlur(
+                source, (width, width), spread, borderType=cv2.BORDER_REPLICATE
             )
         return blurred.permute(0, 3, 1, 2).to(images.device)

@@ -6,12 +6,12 @@
 from __future__ import annotations
 
 from pathlib import Path
-from pickle import UnpicklingError
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad, pixel_shuffle, pixel_unshuffle
 
+from .kair import read_pth
 from ..errors import InputError
 from ..units import check_images, check_sigma
 from ..weights import load_weights, save_weights
@@ -80,9 +80,9 @@ class FFDNet(nn.Module):
         else:
             network = cls()
             try:
-                network.load_state_dict(torch.load(path, "cpu", weights_only=True))
+                network.load_state_dict(read_pth(path))
             except OSError as error:
                 raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-            except (EOFError, KeyError, RuntimeError, TypeError, UnpicklingError) as error:
+            except Exception as error:  # a damaged pickle can raise anything
                 raise InputError(f"{path} does not hold KAIR's colour FFDNet weights.") from error
         return network.eval().requires_grad_(False)

@@ -40,8 +40,8 @@ from ..training.patches import Patches, write_patches
 from ..training.recipes import Augmentation, Schedule, Targets
 
 # %% auto #0
-__all__ = ['SHARD_PIXELS', 'SHARD_PEOPLE', 'WEIGHTS', 'HISTORY', 'PLAIN', 'Recipe', 'with_needs', 'Denoising', 'PatchRecipe',
-           'NoiseRecipe', 'TrainingRecipe', 'DenoiserRecipe', 'ModelRecipe']
+__all__ = ['SHARD_PIXELS', 'SHARD_PEOPLE', 'WEIGHTS', 'HISTORY', 'PLAIN', 'Recipe', 'with_needs', 'PatchRecipe', 'NoiseRecipe',
+           'TrainingRecipe', 'DenoiserRecipe', 'ModelRecipe']
 
 # %% ../../nbs/study/artefacts.ipynb #baa38e55
 @dataclass(frozen=True)
