@@ -25,7 +25,7 @@ def by_sigma(scores: pd.DataFrame, names: dict[str, str]) -> pd.DataFrame:
 
 
 def curves(scores: pd.DataFrame, names: dict[str, str], xlabel: str) -> None:
-    _, axes = plt.subplots(figsize=(6.2, 3.8), dpi=60, layout="constrained")
+    _, axes = plt.subplots(figsize=(6.2, 3.8), dpi=85, layout="constrained")
     colours = ["black", "#0072B2", "#D55E00", "#009E73", "#CC79A7"]
     for (setup, label), colour, marker in zip(names.items(), colours, "os^Dv", strict=False):
         line = scores[scores.setup == setup]
