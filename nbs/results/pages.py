@@ -25,7 +25,7 @@ def by_sigma(scores: pd.DataFrame, names: dict[str, str]) -> pd.DataFrame:
 
 
 def curves(scores: pd.DataFrame, names: dict[str, str], xlabel: str) -> None:
-    _, axes = plt.subplots(figsize=(6.2, 3.8), dpi=85, layout="constrained")
+    figure, axes = plt.subplots(figsize=(6.6, 4.4), dpi=85, layout="constrained")
     colours = ["black", "#0072B2", "#D55E00", "#009E73", "#CC79A7"]
     for (setup, label), colour, marker in zip(names.items(), colours, "os^Dv", strict=False):
         line = scores[scores.setup == setup]
@@ -33,4 +33,4 @@ def curves(scores: pd.DataFrame, names: dict[str, str], xlabel: str) -> None:
         axes.fill_between(line.sigma, line.low, line.high, color=colour, alpha=0.12, linewidth=0)
     axes.set(xlabel=xlabel, ylabel="Joints correct, PCKh@0.5 (%)", ylim=(0, 100))
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, loc="lower left")
+    figure.legend(frameon=False, loc="outside lower center", ncols=2)
