@@ -11,13 +11,14 @@ import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from itertools import chain
 
 import torch
 from cpuinfo import get_cpu_info
 from joblib import cpu_count
 
 # %% auto #0
-__all__ = ['default_device', 'visible_gpus', 'with_threads', 'cores', 'describe_hardware', 'keep_freed_memory']
+__all__ = ['default_device', 'device_of', 'visible_gpus', 'with_threads', 'cores', 'describe_hardware', 'keep_freed_memory']
 
 # %% ../nbs/hardware.ipynb #7aa7dc75
 def default_device() -> torch.device:
@@ -25,12 +26,18 @@ def default_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 # %% ../nbs/hardware.ipynb #52d0b555
+def device_of(part: object) -> torch.device:
+    "Where a torch module keeps its tensors. Anything else works on the CPU."
+    tensors = chain(part.parameters(), part.buffers()) if isinstance(part, torch.nn.Module) else ()
+    return next((tensor.device for tensor in tensors), torch.device("cpu"))
+
+# %% ../nbs/hardware.ipynb #a6363169
 def visible_gpus() -> tuple[str, ...]:
     "The GPUs that this process may use, as `CUDA_VISIBLE_DEVICES` names them."
     count, named = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
     return tuple(named.split(",")[:count] if named else map(str, range(count)))
 
-# %% ../nbs/hardware.ipynb #a6363169
+# %% ../nbs/hardware.ipynb #3345ac08
 @contextmanager
 def with_threads(count: int) -> Iterator[None]:
     "Have torch use this many threads within the block."
@@ -41,12 +48,12 @@ def with_threads(count: int) -> Iterator[None]:
     finally:
         torch.set_num_threads(before)
 
-# %% ../nbs/hardware.ipynb #3345ac08
+# %% ../nbs/hardware.ipynb #cb3fe017
 def cores() -> int:
     "The cores that this process may use, within a container's or a scheduler's limits."
     return int(cpu_count())
 
-# %% ../nbs/hardware.ipynb #cb3fe017
+# %% ../nbs/hardware.ipynb #60211822
 @cache
 def describe_hardware() -> str:
     "The processor and the GPUs, for the provenance of a result."
@@ -56,7 +63,7 @@ def describe_hardware() -> str:
     processor = f"{cores()} cores of {info.get('brand_raw', platform.machine())} ({vectors})"
     return ", ".join([processor, *gpus])
 
-# %% ../nbs/hardware.ipynb #d05e5736
+# %% ../nbs/hardware.ipynb #7e614a9d
 def keep_freed_memory() -> None:
     "Have glibc keep freed blocks for reuse. It changes no result and lasts for the process."
     if platform.libc_ver()[0] == "glibc":

@@ -54,15 +54,16 @@ def test_a_warm_kernel_forgets_names_and_keeps_text_unchanged(scripts):
     assert set(descendants(os.getpid())) <= before
 
 
-def test_each_gpu_takes_one_job_at_a_time(scripts):
+@pytest.mark.parametrize("gpus", [("4", "7"), ("4",)])
+def test_gpus_are_dealt_out_to_the_workers(scripts, gpus):
     show = "print(os.environ['CUDA_VISIBLE_DEVICES'], os.environ['OMP_NUM_THREADS'])"
     jobs = [
         scripts.job("a", f"announce('a'); wait_for('b'); {show}", seconds=2),
         scripts.job("b", f"announce('b'); wait_for('a'); {show}", seconds=2),
         scripts.job("c", show),
     ]
-    a, b, c = map(printed, run_jobs(jobs, scripts.out, Workers(8, threads=3, gpus=("4", "7"))))
-    assert {a, b} == {"4 3", "7 3"} and c in (a, b)
+    a, b, c = map(printed, run_jobs(jobs, scripts.out, Workers(2, threads=3, gpus=gpus)))
+    assert {a, b} == {f"{gpu} 3" for gpu in gpus} and c in (a, b)
 
 
 def test_a_failure_is_kept_and_blocks_only_what_needs_it(scripts, capsys):

@@ -96,7 +96,7 @@ def test_every_setting_that_can_change_a_result_changes_a_key(tmp_path, figures)
 
     elsewhere = ("own.", "data.", "skip_bad_frames", "ffdnet.weights")  # each has its own test
     for name, value in flatten(first.settings).items():
-        if not name.startswith(elsewhere):
+        if not name.startswith(elsewhere) and not name.endswith(".replay"):  # changes speed alone
             other = changed(first.settings, {name: another(name, value)})
             assert other != first.settings and keys(other) != keys(first.settings), name
 
@@ -214,7 +214,7 @@ def test_test_noise_belongs_to_the_frame_not_to_its_place_in_the_set(together):
     condition = sweep.Condition(trial.noise.function(), 0.3)
 
     def noisy(rows):
-        scene = sweep.Scene(trial.cohort.people[rows], trial.model.reading, torch.device("cpu"))
+        scene = sweep.Scene(trial.cohort.people[rows], trial.model.reading)
         return scene.noisy_crops(condition) - torch.cat(list(scene.clean.values()))
 
     assert noisy([0, 1, 2])[2].equal(noisy([2])[0])
@@ -328,3 +328,39 @@ def test_a_later_run_keeps_an_earlier_runs_rows_and_sigmas_in_the_report(tmp_pat
     study(tmp_path, figures, "1", "0.12").record().save(tmp_path)
     later = study(tmp_path, figures, "14").record()
     assert 0.12 in later.sigmas and [row.name for row in later.rows] == ["1", "14"]
+
+
+def test_other_people_are_scored_with_the_same_models(tmp_path, figures):
+    other = shutil.copytree(figures, tmp_path / "other")
+    own = study(tmp_path, figures, "1")
+    for name in own.data.test.people.by_frame():
+        file = other / own.data.test.people.folder.relative_to(figures) / name
+        write_pixels(file, 255 - read_pixels(file))
+    validation, elsewhere = (
+        study(tmp_path, figures, "1", **{"data.test": test}) for test in ("validation", str(other))
+    )
+    trials = [each.trial(1) for each in (own, validation, elsewhere)]
+    assert len({trial.model.key for trial in trials}) == 1
+    assert len({trial.key(0) for trial in trials}) == 3
+    assert validation.data.test == own.data.validation
+    assert elsewhere.data.test.people.folder.is_relative_to(other)
+
+
+def test_people_from_elsewhere_who_were_trained_on_are_refused(tmp_path, figures):
+    other, own = shutil.copytree(figures, tmp_path / "other"), study(tmp_path, figures, "1").data
+    folder = other / own.test.people.folder.relative_to(figures)
+    shutil.copy(folder / own.train.people.frame[0], folder / own.test.people.frame[0])
+    with pytest.raises(InputError, match="also trained or validated on"):
+        study(tmp_path, figures, "1", **{"data.test": str(other)})
+
+
+def test_a_loss_of_your_own_is_what_is_minimised(tmp_path, figures):
+    (tmp_path / "mine.py").write_text(
+        "from noisepose.study.rows import Row\n"
+        "def idle(objective, network, batch):\n"
+        "    return 7 + 0 * objective.error(objective.heatmaps(network, batch), batch)\n"
+        "ROW = Row('mine', loss='mine.py:idle')\n"
+    )
+    mine = study(tmp_path, figures, f"{tmp_path / 'mine.py'}:ROW")
+    history = json.loads((mine.trial("mine").model.make(mine.store) / "history.json").read_text())
+    assert history[-1]["loss"] == 7

@@ -39,9 +39,14 @@ def network():
 class Scripted:
     """The pose objective, with a fault at one step or given validation scores."""
 
+    replayable = False
+
     def __init__(self, batches, fault=None, at=None, scores=None):
         self.real, self.calls = FindJoints(batches, Targets()), 0
         self.fault, self.at, self.scores, self.validated = fault, at, scores, []
+
+    def prepare(self, batch):
+        return batch
 
     def loss(self, network, batch):
         self.calls += 1
@@ -133,6 +138,40 @@ def test_which_weights_are_kept(batches, keep, index):
     history = train(trained, objective, batches, replace(SCHEDULE, keep=keep))
     assert [entry["step"] for entry in history] == [3, 6, 9]
     assert weights(trained).equal(objective.validated[index])
+
+
+@no_gpu
+@pytest.mark.parametrize("optimiser", ["adam", "rmsprop"])
+def test_replayed_steps_equal_launched_ones(batches, optimiser):
+    def losses(replay):
+        schedule = replace(SCHEDULE, optimiser=optimiser, decay="trapezoid", max_steps=18)
+        schedule = replace(schedule, rate=3e-4, replay=replay, mixed_precision=False)
+        history = train(network().cuda(), FindJoints(batches, Targets()), batches, schedule)
+        return [entry["loss"] for entry in history]
+
+    assert losses("always") == pytest.approx(losses("never"), rel=2e-3)
+
+
+@no_gpu
+@pytest.mark.parametrize("devices", [("cpu", "cuda"), ("cuda", "cpu"), ("cuda", "cuda")])
+def test_a_run_resumes_on_any_device(batches, tmp_path, devices):
+    def stop():
+        raise KeyboardInterrupt
+
+    schedule = replace(SCHEDULE, optimiser="adam", max_steps=18, replay="always")
+    stopped, objective = Scripted(batches, stop, at=3), FindJoints(batches, Targets())
+    with pytest.raises(KeyboardInterrupt):
+        early = replace(schedule, validations=18)
+        train(network().to(devices[0]), stopped, batches, early, Checkpoint(tmp_path, 0))
+    history = train(network().to(devices[1]), objective, batches, schedule, Checkpoint(tmp_path))
+    assert [entry["step"] for entry in history] == [1, 2, 6, 12, 18]
+    assert history[-1]["loss"] < history[0]["loss"]
+
+
+@pytest.mark.parametrize("wrong", [lambda *_: 0.5, lambda *_: torch.ones(())])
+def test_a_loss_without_a_gradient_is_refused(batches, wrong):
+    with pytest.raises(InputError, match="one number"):
+        train(network(), FindJoints(batches, Targets(), own_loss=wrong), batches, SCHEDULE)
 
 
 @pytest.mark.parametrize(

@@ -1,29 +1,21 @@
-"""The row that trains the shipped model. It is an ordinary file of a user's own parts."""
+"""The parts that train the shipped model. It is an ordinary file of a user's own parts."""
 
-import math
-
-import torch
+from consistency import consistent
+from disturb import noisy, varied
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
-from torch import Generator, Tensor
+from torch import Tensor, nn
 
 from noisepose.models.mobile import MobilePose
 from noisepose.study.rows import Row
-
-
-def any_gaussian(images: Tensor, sigma: float, generator: Generator) -> Tensor:
-    """Gaussian noise whose channel correlation is drawn: G-div, G-id, or anything between."""
-    correlation = min(max(1.5 * torch.rand(1, generator=generator).item() - 0.25, 0), 1)
-    count, _, height, width = images.shape
-    draws = torch.randn(count, 4, height, width, generator=generator).to(images.device)
-    mixed = math.sqrt(correlation) * draws[:, :1] + math.sqrt(1 - correlation) * draws[:, 1:]
-    return (images + sigma * mixed).clamp(0, 1)
+from noisepose.training.batches import Batch
+from noisepose.training.objectives import FindJoints
 
 
 def pretrained(joints: int) -> MobilePose:
     """MobilePose with timm's ImageNet weights (Apache-2.0) in its backbone."""
     weights = load_file(hf_hub_download("timm/mobilenetv3_large_100.ra_in1k", "model.safetensors"))
-    network = MobilePose(joints)
+    network = MobilePose(joints, width=48)
     # timm and torchvision build the same layers in the same order, under other names.
     blocks = sorted({name[:10] for name in weights if name.startswith("blocks.")})
     parts = ["conv_stem", "bn1", *(f"{b}.{p}" for b in blocks for p in BLOCK_PARTS.get(b, USUAL))]
@@ -37,10 +29,23 @@ USUAL = ("conv_pw", "bn1", "conv_dw", "bn2", "se.conv_reduce", "se.conv_expand",
 BLOCK_PARTS = {"blocks.0.0": ("conv_dw", "bn1", "conv_pw", "bn2")}
 ENDS = ("weight", "bias", "running_mean", "running_var", "num_batches_tracked")
 
-ROW = Row(
-    "blind",
-    network="blind.py:pretrained",
-    train_noise="blind.py:any_gaussian",
-    noisy_share=0.5,
-    placement="frame",
-)
+
+def plain(objective: FindJoints, network: nn.Module, batch: Batch) -> Tensor:
+    seen = batch._replace(images=varied(batch.images))
+    return objective.error(objective.heatmaps(network, seen), batch)
+
+
+def mixed(objective: FindJoints, network: nn.Module, batch: Batch) -> Tensor:
+    seen = batch._replace(images=noisy(varied(batch.images), share=0.75))
+    return objective.error(objective.heatmaps(network, seen), batch)
+
+
+def taught(objective: FindJoints, network: nn.Module, batch: Batch) -> Tensor:
+    clean = varied(batch.images)
+    return consistent(objective, network, batch._replace(images=noisy(clean, 1), clean=255 * clean))
+
+
+ROWS = [
+    Row(name, network="blind.py:pretrained", loss=f"blind.py:{name}", placement="frame")
+    for name in ("plain", "mixed", "taught")
+]

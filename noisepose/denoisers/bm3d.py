@@ -53,15 +53,19 @@ def _quantise(planes: Tensor, preset: Preset) -> Tensor:
     return planes.add_(0.5).floor_().clamp_(0, 255) if preset.eight_bit else planes
 
 
+def _shifted(planes: Tensor, preset: Preset, sign: int) -> Tensor:
+    for plane, offset in zip(planes.unbind(1), preset.offsets, strict=True):
+        plane += sign * offset  # as numbers, since sending a tensor would make a GPU wait
+    return planes
+
+
 def _to_planes(images: Tensor, preset: Preset) -> Tensor:
     rgb = _quantise(torch.mul(images, 255, out=images.new_empty(images.shape)), preset)
-    offsets = images.new_tensor(preset.offsets)[:, None, None]
-    return _quantise(_mix(preset.from_rgb, rgb).add_(offsets), preset)
+    return _quantise(_shifted(_mix(preset.from_rgb, rgb), preset, 1), preset)
 
 
 def _to_images(planes: Tensor, preset: Preset) -> Tensor:
-    offsets = planes.new_tensor(preset.offsets)[:, None, None]
-    return _quantise(_mix(preset.to_rgb, planes.sub_(offsets)), preset).div_(255)
+    return _quantise(_mix(preset.to_rgb, _shifted(planes, preset, -1)), preset).div_(255)
 
 # %% ../../nbs/denoisers/bm3d.ipynb #826a849f
 def _denoise(

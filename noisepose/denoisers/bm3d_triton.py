@@ -5,6 +5,8 @@
 # %% ../../nbs/denoisers/bm3d_triton.ipynb #fee15a68
 from __future__ import annotations
 
+from functools import cache
+
 import numpy as np
 import torch
 import triton
@@ -151,6 +153,13 @@ def filter_kernel(
     tl.atomic_add(weights + corners, (used * weight).to(tl.int64), used, sem="relaxed")
 
 # %% ../../nbs/denoisers/bm3d_triton.ipynb #aecced55
+@cache
+def _tables(size: int, device: torch.device) -> list[Tensor]:
+    dct, window = np.kron(presets.DCT, presets.DCT), np.outer(presets.KAISER, presets.KAISER)
+    tables = dct, hadamard(size), window
+    return [torch.tensor(table, dtype=torch.float32, device=device) for table in tables]
+
+
 def _cover(weights: Tensor) -> Tensor:
     "Spread the weight of each patch over its pixels. The last rows and columns hold none."
     for side in (-2, -1):
@@ -166,8 +175,8 @@ def collaborate(
     "Filter every group and average the patches."
     (codes, counts), wiener = groups, pilot is not None
     size = codes.shape[-1]
-    dct, window = np.kron(presets.DCT, presets.DCT), np.outer(presets.KAISER, presets.KAISER)
-    tables = [noisy.new_tensor(table) for table in (noise, dct, hadamard(size), window)]
+    levels = torch.from_numpy(noise).pin_memory() if noisy.is_cuda else torch.from_numpy(noise)
+    tables = levels.to(noisy.device, non_blocking=True), *_tables(size, noisy.device)
     total, weights = (torch.zeros_like(noisy, dtype=torch.int64) for _ in range(2))
     with torch.cuda.device(noisy.get_device()):
         filter_kernel[(counts.numel(), 3)](

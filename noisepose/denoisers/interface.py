@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ..errors import InputError
+from ..hardware import device_of
 
 # %% auto #0
 __all__ = ['Denoiser', 'denoise']
@@ -23,7 +24,10 @@ Denoiser = Callable[[Tensor, float], Tensor]
 def denoise(
     denoiser: Denoiser, images: Tensor, sigmas: Sequence[float], clip: bool = True
 ) -> list[Tensor]:
-    "The denoiser's result at each sigma, checked and clipped to 0..1."
+    "The denoiser's result at each sigma, checked and clipped to 0..1, on the images' device."
+    home = images.device
+    if isinstance(denoiser, torch.nn.Module):
+        images = images.to(device_of(denoiser))
     if hasattr(denoiser, "at_each"):
         results: list[Tensor] = denoiser.at_each(images, sigmas)
     else:  # a copy each, since other setups share these images and a denoiser may work in place
@@ -34,4 +38,4 @@ def denoise(
             raise InputError(f"The denoiser must return {tuple(images.shape)}, not {found}.")
         if not result.sum().isfinite():
             raise InputError("The denoiser returned values that are not finite.")
-    return [result.float().clamp(0, 1) if clip else result.float() for result in results]
+    return [(result.clamp(0, 1) if clip else result).to(home, torch.float32) for result in results]

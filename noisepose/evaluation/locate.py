@@ -47,7 +47,7 @@ def _checked(boxes: ArrayLike, size: tuple[int, int]) -> NDArray[Any]:
 
 # %% ../../nbs/evaluation/locate.ipynb #ff93316b
 def locate(
-    estimator: Estimator,  # on the picture's device
+    estimator: Estimator,
     image: Tensor,  # (3, H, W)
     boxes: ArrayLike | None = None,  # (N, 4): left, top, right, bottom
 ) -> Located:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from ..denoisers.interface import Denoiser
+from ..denoisers.interface import Denoiser, denoise
 from ..noise.estimate import estimate_noise, sigma_for
 
 # %% auto #0
@@ -42,5 +42,5 @@ class SelfTuning:
         windows = result[:, None, :, self._window(1), self._window(0)]
         for window, level in zip(windows, estimate_noise(images), strict=True):
             if (estimate := sigma_for(level)) >= self.least and window.numel():
-                window.copy_(self.denoiser(window, estimate))
+                window.copy_(denoise(self.denoiser, window, [estimate], clip=False)[0])
         return result

@@ -78,11 +78,10 @@ class Scene:
         self,
         people: People,
         reading: Reading,  # of the crops that get noise of their own
-        device: torch.device,
     ) -> None:
         self.people = {name: people[rows] for name, rows in people.by_frame().items()}
         self.frames = {
-            name: to_images(read_pixels(people.folder / name, upright=people.upright)).to(device)
+            name: to_images(read_pixels(people.folder / name, upright=people.upright))
             for name in self.people
         }
         self.reading, self._croppers = reading, dict[Hashable, list[Resampler]]()
@@ -205,7 +204,6 @@ def sweep(
     people: People,
     sizes: Mapping[str, tuple[int, int]],  # of the frames, from `survey`
     cells: Mapping[str, tuple[Setup, Condition]],  # by any name that changes when the cell does
-    device: torch.device,
     checkpoint: Checkpoint | None = None,
     threads: int = 1,  # above 1, noise and denoisers must be safe to call from several threads
 ) -> dict[str, Predictions]:
@@ -228,7 +226,7 @@ def sweep(
         names = [name for name in names if not found[f"{name} done"][rows].all()]
         if not names:
             continue
-        scene = Scene(people[rows], readings[names[0]], device)
+        scene = Scene(people[rows], readings[names[0]])
         conditions = grouped(names, lambda name: cells[name][1])
         for step, together in enumerate(conditions, start=1):
             setups = list(dict.fromkeys(cells[name][0] for name in together))

@@ -11,6 +11,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import closing
 from dataclasses import replace
 from importlib.util import find_spec
+from itertools import cycle, islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -35,7 +36,7 @@ def _open_pool(workers: Workers) -> Pool:
     if workers.scheduler is None:
         from noisepose.jobs.pool import LocalPool
 
-        gpus = workers.gpus[: workers.count] or (None,) * workers.count
+        gpus = list(islice(cycle(workers.gpus or [None]), workers.count))
         return LocalPool(Path.cwd(), workers.threads, gpus)
     if find_spec("distributed") is None:
         raise InputError('A scheduler needs Dask. Install it with: pip install ".[cluster]"')

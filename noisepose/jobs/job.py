@@ -64,9 +64,9 @@ def one_line(error: BaseException) -> str:
 class Workers:
     "Where jobs run."
 
-    count: int  # jobs at a time, and no more than there are `gpus`, if any
+    count: int  # jobs at a time
     threads: int = 1  # CPU threads for each job
-    gpus: tuple[str, ...] = ()  # as in CUDA_VISIBLE_DEVICES; one job a GPU
+    gpus: tuple[str, ...] = ()  # as in CUDA_VISIBLE_DEVICES; dealt out to the workers in turn
     scheduler: str | None = None  # a Dask address; its workers then replace `count` and `gpus`
 
     def __post_init__(self) -> None:

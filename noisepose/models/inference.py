@@ -8,12 +8,14 @@ from __future__ import annotations
 import io
 import warnings
 from collections.abc import Callable
+from copy import deepcopy
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from ..hardware import keep_freed_memory
+from ..hardware import device_of, keep_freed_memory
+from ..replay import Replayed
 
 # %% auto #0
 __all__ = ['SLICE_PIXELS', 'to_onnx', 'is_ours', 'for_inference']
@@ -46,7 +48,7 @@ def _on_onnx_runtime(network: nn.Module, crop_size: int) -> Callable[[Tensor], T
     last = [session.get_outputs()[-1].name]
 
     def run(crops: Tensor) -> Tensor:
-        slices = torch.split(crops, max(1, SLICE_PIXELS // crop_size**2))
+        slices = torch.split(crops.cpu(), max(1, SLICE_PIXELS // crop_size**2))
         found = [session.run(last, {"crops": part.contiguous().numpy()})[0] for part in slices]
         return torch.cat([torch.from_numpy(heatmaps) for heatmaps in found])
 
@@ -56,13 +58,36 @@ def _on_onnx_runtime(network: nn.Module, crop_size: int) -> Callable[[Tensor], T
 def is_ours(network: nn.Module) -> bool:
     "Whether the network is one of this package's, with no module of your own in it."
     top, *inner = (type(module).__module__ for module in network.modules())
-    known = ("noisepose.models.", "torch.nn.", "torchvision.")
+    known = ("noisepose.", "torch.nn.", "torchvision.")
     return top.startswith(known[0]) and all(home.startswith(known) for home in inner)
 
 # %% ../../nbs/models/inference.ipynb #3ebdcfc4
+def _on_gpu(network: nn.Module, device: torch.device) -> Callable[[Tensor], Any]:
+    halved = deepcopy(network)
+    for layer in halved.modules():
+        if isinstance(layer, nn.Conv2d):
+            layer.half()
+
+    @torch.no_grad()
+    def last(crops: Tensor) -> Tensor:
+        with torch.autocast("cuda", torch.float16):
+            output = halved(crops.contiguous(memory_format=torch.channels_last))
+        return (output if isinstance(output, Tensor) else output[-1]).float()
+
+    replayed = Replayed(last, device)
+
+    def run(crops: Tensor) -> Any:
+        heatmaps = replayed(crops)
+        return heatmaps if heatmaps.sum().isfinite() else network(crops.to(device))
+
+    return run
+
+# %% ../../nbs/models/inference.ipynb #3c3d4c45
 def for_inference(network: nn.Module, crop_size: int) -> Callable[[Tensor], Any]:
-    "A function from crops to what the network makes of them."
+    "A function from crops, on any device, to what the network makes of them on its own."
     keep_freed_memory()
-    if is_ours(network) and next(network.parameters()).device.type == "cpu":
+    device = device_of(network)
+    if is_ours(network) and device.type == "cpu":
         return _on_onnx_runtime(network, crop_size)
-    return network.eval().to(memory_format=torch.channels_last)
+    network.eval().to(memory_format=torch.channels_last)
+    return _on_gpu(network, device) if is_ours(network) else lambda crops: network(crops.to(device))

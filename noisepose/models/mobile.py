@@ -24,19 +24,23 @@ class MobilePose(nn.Module):
     mean: Tensor
     spread: Tensor
 
-    def __init__(self, joints: int = 16) -> None:
+    def __init__(
+        self,
+        joints: int = 16,
+        width: int = 32,  # of the decoder's finest scale
+    ) -> None:
         super().__init__()
-        self.size = {"joints": joints}
+        self.size = {"joints": joints, "width": width}
         self.register_buffer("mean", torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1), False)
         self.register_buffer("spread", torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1), False)
         layers = mobilenet_v3_large(norm_layer=nn.BatchNorm2d).features
         self.backbone = nn.ModuleList([layers[:4], layers[4:7], layers[7:13], layers[13:16]])
         # Coarse to fine: the backbone's width at each scale, and the decoder's before and after it.
-        self.top = Conv2dNormActivation(160, 128, 3)
-        scales = [(112, 128, 64), (40, 64, 32), (24, 32, 32)]
+        self.top = Conv2dNormActivation(160, 4 * width, 3)
+        scales = [(112, 4 * width, 2 * width), (40, 2 * width, width), (24, width, width)]
         self.detail = nn.ModuleList(Conv2dNormActivation(skip, wide, 1) for skip, wide, _ in scales)
         self.merge = nn.ModuleList(Conv2dNormActivation(wide, out, 3) for _, wide, out in scales)
-        self.head = nn.Conv2d(32, joints, 1)
+        self.head = nn.Conv2d(width, joints, 1)
         for parameter in self.head.parameters():  # a heatmap is nearly all zero, so start there
             nn.init.normal_(parameter, std=0.001)
 

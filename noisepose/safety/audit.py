@@ -24,7 +24,6 @@ from ..evaluation.own import FrameEstimator
 from ..evaluation.predictions import Predictions
 from ..evaluation.provenance import provenance
 from ..evaluation.sweep import Condition, Setup
-from ..hardware import default_device
 from ..jobs.checkpoints import Checkpoint
 from ..jobs.keys import key_of
 from ..jobs.plugins import is_plugin
@@ -168,7 +167,7 @@ class Audit:
                     missing[key] = entry.setup, conditions[sigma]
             asked = key_of(sorted(keys.values()))
             checkpoint = Checkpoint(store.scratch("sweep", asked))
-            how = default_device(), checkpoint, torch.get_num_threads()
+            how = checkpoint, torch.get_num_threads()
             for key, found in sweep.sweep(people, self.sample.frames.sizes, missing, *how).items():
                 store.make("predictions", key, found.save)
             store.drop_scratch("sweep", asked)

@@ -74,7 +74,7 @@ def open_estimator(
 def probe(estimator: AnyEstimator, people: People) -> NDArray[Any]:
     "What an estimator makes of the first two frames, without noise."
     first = people[[row for rows in list(people.by_frame().values())[:2] for row in rows]]
-    scene, setup = Scene(first, estimator.reading, default_device()), Setup(estimator, "frame")
+    scene, setup = Scene(first, estimator.reading), Setup(estimator, "frame")
     found = predict(setup, crops_for(scene, Condition(gaussian.GDiv(), 0), [setup])[setup], first)
     unsound = ~np.isfinite(found).all(2)
     if isinstance(estimator, FrameEstimator):  # it may miss a person, or a joint of one

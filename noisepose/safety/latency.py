@@ -13,9 +13,9 @@ import numpy as np
 import torch
 
 from ..data.people import People
+from ..denoisers.interface import denoise
 from ..evaluation.estimator import Reading
 from ..evaluation.sweep import Condition, Scene, Setup, crops_for, predict
-from ..hardware import default_device
 
 # %% auto #0
 __all__ = ['TIMED_FRAMES', 'latency']
@@ -36,13 +36,13 @@ def latency(people: People, setups: Sequence[Setup], condition: Condition) -> li
     "Each setup's median milliseconds for one frame."
     frames, times = list(people.by_frame().items()), []
     for name, rows in frames[:: max(1, len(frames) // TIMED_FRAMES)][:TIMED_FRAMES]:
-        scene = Scene(people[rows], Reading(), default_device())
+        scene = Scene(people[rows], Reading())
         noisy = scene.noisy_frame(name, condition)
         taken: dict[int, float] = {id(None): 0}  # each denoiser and estimator is timed once
         for setup in setups:
             if setup.denoiser is not None and id(setup.denoiser) not in taken:
                 taken[id(setup.denoiser)] = _milliseconds(
-                    partial(setup.denoiser, noisy, setup.sigma_set)
+                    partial(denoise, setup.denoiser, noisy, [setup.sigma_set])
                 )
             if id(setup.estimator) not in taken:
                 alone = Setup(setup.estimator, "frame")

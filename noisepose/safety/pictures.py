@@ -12,7 +12,6 @@ from matplotlib.collections import LineCollection
 
 from ..evaluation.estimator import Reading
 from ..evaluation.sweep import Scene
-from ..hardware import default_device
 from ..pose.crops import to_box
 from ..report.curves import STYLE, Chart, Curve, Panel, plot_curves
 from ..report.overlays import draw_pose
@@ -57,7 +56,7 @@ SHOWN, PANEL_PIXELS = 8, 256
 
 def _draw(axes: Axes, findings: Findings, name: str, sigma: float, row: int) -> None:
     person, found = findings.audit.sample.people[[row]], findings[name, sigma]
-    scene, frame = Scene(person, Reading(PANEL_PIXELS), default_device()), str(person.frame[0])
+    scene, frame = Scene(person, Reading(PANEL_PIXELS)), str(person.frame[0])
     crop = scene.cut(frame, scene.noisy_frame(frame, findings.audit.condition(sigma)))[0]
     axes.imshow(to_pixels(0.7 * crop), extent=(-1, 1, 1, -1))  # dimmed, so that lines stand out
     points, labels = to_box(

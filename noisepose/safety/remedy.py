@@ -23,10 +23,10 @@ from ..training.batches import Batches
 from ..training.loop import train
 from ..training.objectives import FindJoints
 from ..training.patches import Patches, write_patches
-from ..training.recipes import Augmentation, Schedule, Targets
+from ..training.recipes import PLAIN, Augmentation, Schedule, Targets
 
 # %% auto #0
-__all__ = ['VERSION', 'STRENGTHS', 'AUGMENTATION', 'PLAIN', 'adapted', 'fine_tune']
+__all__ = ['VERSION', 'STRENGTHS', 'AUGMENTATION', 'adapted', 'fine_tune']
 
 # %% ../../nbs/safety/remedy.ipynb #37748243
 VERSION = 1  # part of the key of every fine-tuned model
@@ -52,7 +52,7 @@ def adapted(estimator: Estimator, skeleton: Skeleton) -> Estimator:
 
 # %% ../../nbs/safety/remedy.ipynb #e9f85b49
 STRENGTHS = (0, 1 / 3, 2 / 3, 1)  # of the strongest sigma
-AUGMENTATION, PLAIN = Augmentation(), Augmentation(rotation=0, scale=0, flip=False)
+AUGMENTATION = Augmentation()
 
 
 def _disturb(noise: Noise, sigma: float, generator: Generator, frame: Tensor) -> Tensor:

@@ -37,10 +37,10 @@ from ..training import batches, loop, patches
 from ..training.batches import Batches, TrainingNoise
 from ..training.objectives import FindJoints, Objective, RemoveNoise
 from ..training.patches import Patches, write_patches
-from ..training.recipes import Augmentation, Schedule, Targets
+from ..training.recipes import PLAIN, Augmentation, Schedule, Targets
 
 # %% auto #0
-__all__ = ['SHARD_PIXELS', 'SHARD_PEOPLE', 'WEIGHTS', 'HISTORY', 'PLAIN', 'Recipe', 'with_needs', 'PatchRecipe', 'NoiseRecipe',
+__all__ = ['SHARD_PIXELS', 'SHARD_PEOPLE', 'WEIGHTS', 'HISTORY', 'Recipe', 'with_needs', 'PatchRecipe', 'NoiseRecipe',
            'TrainingRecipe', 'DenoiserRecipe', 'ModelRecipe']
 
 # %% ../../nbs/study/artefacts.ipynb #baa38e55
@@ -106,8 +106,8 @@ class Denoising:
 
     def treatment(self, store: Store) -> Callable[[Tensor], Tensor]:
         "A function of images alone, for training data."
-        denoiser, device = self.load(store), default_device()
-        return lambda images: denoise(denoiser, images.to(device), [self.sigma_set], self.clip)[0]
+        denoiser = self.load(store)
+        return lambda images: denoise(denoiser, images, [self.sigma_set], self.clip)[0]
 
 # %% ../../nbs/study/artefacts.ipynb #6b1be2c2
 SHARD_PIXELS = 60_000_000  # of frames: under two minutes of BM3D on one core
@@ -177,7 +177,6 @@ class NoiseRecipe:
 
 # %% ../../nbs/study/artefacts.ipynb #5ba8ad1f
 WEIGHTS, HISTORY = "weights.safetensors", "history.json"
-PLAIN = Augmentation(rotation=0, scale=0, flip=False)
 
 # %% ../../nbs/study/artefacts.ipynb #59d887a7
 @dataclass(frozen=True)
@@ -265,6 +264,7 @@ class ModelRecipe(TrainingRecipe):
     reading: Reading
     denoising: Denoising | None = None  # of each augmented crop
     start: ModelRecipe | None = None  # the model that this one is tuned from
+    loss: Part | None = None  # in place of the usual one
 
     @property
     def needs(self) -> list[Recipe]:
@@ -283,7 +283,8 @@ class ModelRecipe(TrainingRecipe):
 
     def objective(self, store: Store, validation: Batches) -> Objective:
         treat = self.denoising.treatment(store) if self.denoising else None
-        return FindJoints(validation, self.targets, self.reading.refine, treat)
+        loss = self.loss.function() if self.loss else None
+        return FindJoints(validation, self.targets, self.reading.refine, treat, loss)
 
     def save(self, network: nn.Module, path: Path) -> None:
         seen = (

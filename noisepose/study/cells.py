@@ -13,7 +13,6 @@ from ..denoisers.interface import Denoiser
 from ..evaluation import sweep
 from ..evaluation.estimator import Estimator
 from ..evaluation.sweep import Condition, Setup
-from ..hardware import default_device
 from ..jobs.checkpoints import Checkpoint
 from ..jobs.keys import key_of
 from ..jobs.store import Store
@@ -106,6 +105,6 @@ def measure(trial: Trial, others: Sequence[Trial], sigmas: Sequence[float], stor
         request = key_of(trial.images_key, sorted({t.setup_key for t in [trial, *alike]}), sigmas)
         checkpoint = Checkpoint(store.scratch("sweep", request))
         people, sizes = trial.cohort.people, trial.cohort.sizes
-        for key, found in sweep.sweep(people, sizes, cells, default_device(), checkpoint).items():
+        for key, found in sweep.sweep(people, sizes, cells, checkpoint).items():
             store.make("predictions", key, found.save)
         store.drop_scratch("sweep", request)

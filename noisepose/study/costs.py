@@ -45,7 +45,7 @@ def _timed(action: Callable[[], object]) -> float:
 
 def _images(count: int, size: int) -> torch.Tensor:
     noise = torch.rand(count, size, size, 3, generator=generator_for("rehearsal"))
-    return noise.permute(0, 3, 1, 2).to(default_device())
+    return noise.permute(0, 3, 1, 2)
 
 
 def _rehearse(noise: Part) -> None:
@@ -65,7 +65,7 @@ class NetworkCost:
         network, size = recipe.initial().to(default_device()), recipe.patches.crop_size
         network.to(memory_format=torch.channels_last)
         few = recipe.schedule.batch if torch.cuda.is_available() else max(2, 2**17 // size**2)
-        crops = _images(min(few, recipe.schedule.batch), size)
+        crops = _images(min(few, recipe.schedule.batch), size).to(default_device())
 
         def outputs() -> list[torch.Tensor]:
             if isinstance(recipe, ModelRecipe):

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from ..data import figures
 from ..data.load import load_people
-from ..data.people import People
-from ..data.splits import split
-from ..data.survey import survey
+from ..data.people import Loaded, People
+from ..data.splits import Split, split
+from ..data.survey import Survey, survey
 from ..errors import InputError
 from ..jobs.keys import key_of
 from ..jobs.store import Store
@@ -57,6 +57,34 @@ def _drawn(settings: Settings, store: Store) -> Path:
     return store.make("figures", key, lambda folder: figures.write_figures(folder, *counts))
 
 # %% ../../nbs/study/dataset.ipynb #fa3b1fc0
+def _read(path: Path, settings: Settings, store: Store) -> tuple[Loaded, Survey, Split]:
+    loaded = load_people(path, settings.data.adjust_crops)
+    everyone = loaded.people
+    if settings.data.score_all_joints:
+        everyone = replace(everyone, skeleton=replace(everyone.skeleton, unscored=()))
+    frames = survey(everyone, store.root / "frames.json")
+    sound = frames.sound(everyone, settings.skip_bad_frames)
+    if everyone.test.any() and not sound.test.any():
+        raise InputError(f"No test person of {path} has a sound frame.")
+    return loaded, frames, split(sound, settings.data.validation_people, settings.data.split_seed)
+
+
+def _cohort(people: People, frames: Survey) -> Cohort:
+    return Cohort(frames.fingerprint(people), people, frames.sizes, frames.digests)
+
+# %% ../../nbs/study/dataset.ipynb #c690a99d
+def _check_apart(test: Cohort, seen: list[Cohort], name: str) -> None:
+    "Refuse test people from elsewhere whom the models cannot be scored on."
+    if test.people.skeleton.joints != seen[0].people.skeleton.joints:
+        raise InputError(f"The people of {name} have other joints than the training people.")
+    known = {cohort.digests[frame] for cohort in seen for frame in cohort.people.by_frame()}
+    if shared := [frame for frame in test.people.by_frame() if test.digests[frame] in known]:
+        raise InputError(
+            f"{len(shared):,} test frames of {name}, such as {shared[0]}, are also trained or "
+            "validated on."
+        )
+
+# %% ../../nbs/study/dataset.ipynb #76617939
 def open_dataset(
     path: Path | None,  # a folder or a label file; None for the drawn figures
     settings: Settings,
@@ -64,45 +92,41 @@ def open_dataset(
     limit: int = 0,  # test on this many people, spread evenly over the test set; 0 for all
 ) -> Dataset:
     "Everything that can be wrong with a data set is an error here."
-    loaded = load_people(path or _drawn(settings, store), settings.data.adjust_crops)
-    everyone = loaded.people
-    if settings.data.score_all_joints:
-        everyone = replace(everyone, skeleton=replace(everyone.skeleton, unscored=()))
-    frames = survey(everyone, store.root / "frames.json")
-    sound = frames.sound(everyone, settings.skip_bad_frames)
-    parts = split(sound, settings.data.validation_people, settings.data.split_seed)
-    if everyone.test.any() and not sound.test.any():
-        raise InputError(f"No test person of {path} has a sound frame.")
+    loaded, frames, parts = _read(path or _drawn(settings, store), settings, store)
     if not len(parts.train) or not len(parts.validation):
         raise InputError(
             f"{path} has {len(parts.test):,} test people, but too few others to train and validate "
             "on. Give the folder that holds the training labels too."
         )
-    test, count = parts.test, len(parts.test)
-    if 0 < limit < count:
-        test = test[[i * count // limit for i in range(limit)]]
-
-    cohorts = {
-        part: Cohort(frames.fingerprint(people), people, frames.sizes, frames.digests)
-        for part, people in [
-            ("Training", parts.train),
-            ("Validation", parts.validation),
-            ("Test", test),
-        ]
-    }
+    train, validation = _cohort(parts.train, frames), _cohort(parts.validation, frames)
     facts: dict[str, str | int] = {
-        "Data": f"{path.resolve().name}: {loaded.layout}" if path else "drawn figures, not photos",
-        **{f"{part} people": len(cohort.people) for part, cohort in cohorts.items()},
+        "Data": f"{path.resolve().name}: {loaded.layout}" if path else "drawn figures, not photos"
+    }
+    scored, elsewhere = parts.test, settings.data.test not in ("", "validation")
+    if elsewhere:
+        loaded, frames, parts = _read(other := Path(settings.data.test), settings, store)
+        scored, facts["Test data"] = parts.test, f"{other.resolve().name}: {loaded.layout}"
+    elif settings.data.test:
+        scored, facts["Test data"] = parts.validation, "the validation people"
+    count = len(scored)
+    if 0 < limit < count:
+        scored = scored[[i * count // limit for i in range(limit)]]
+    test = _cohort(scored, frames)
+    if elsewhere:
+        _check_apart(test, [train, validation], settings.data.test)
+    facts |= {
+        "Training people": len(train.people),
+        "Validation people": len(validation.people),
+        "Test people": len(scored),
         "Frames skipped": len(frames.faults),
         **{f"Records skipped, {reason}": number for reason, number in loaded.skipped.items()},
-        **({"Test people before --limit": count} if len(test) < count else {}),
+        **({"Test people before --limit": count} if len(scored) < count else {}),
         **({"Split": parts.note} if parts.note else {}),
-        "Fingerprint": key_of(*cohorts.values()),
+        "Fingerprint": key_of(train, validation, test),
     }
     comparable = (
-        path is not None
-        and len(test) == MPII_TEST_PEOPLE
+        len(scored) == MPII_TEST_PEOPLE
         and "MPII" in loaded.layout
-        and not (parts.note or settings.data.score_all_joints)
+        and not (parts.note or settings.data.score_all_joints or settings.data.test == "validation")
     )
-    return Dataset(cohorts["Training"], cohorts["Validation"], cohorts["Test"], facts, comparable)
+    return Dataset(train, validation, test, facts, comparable)

@@ -101,6 +101,9 @@ class Design:
             else:
                 model = replace(model, denoising=denoising)
             words += [row.denoiser, row.denoiser == "ffdnet" and row.train_noise, row.sigma_set]
+        if row.loss:
+            model = replace(model, loss=Part.named("loss", row.loss))
+            words.append(row.loss)
         if training.tuning:
             shorter = replace(
                 clean.schedule,

@@ -23,7 +23,15 @@ __all__ = ['BUILT_IN', 'is_camera', 'Part']
 
 # %% ../../nbs/study/parts.ipynb #9d847a77
 BUILT_IN = {
-    "noise": {"g-div": "noise.gaussian:GDiv", "g-id": "noise.gaussian:GId"},
+    "noise": {
+        "g-div": "noise.gaussian:GDiv",
+        "g-id": "noise.gaussian:GId",
+        "mixed": "noise.unseen:Mixed",
+        "shot": "noise.unseen:Shot",
+        "impulse": "noise.unseen:Impulse",
+        "correlated": "noise.unseen:Correlated",
+        "jpeg": "noise.unseen:Jpeg",
+    },
     "network": {"hourglass": "models.hourglass:Hourglass", "hrnet": "models.hrnet:HRNet"},
     "denoiser": {
         "ffdnet": "denoisers.ffdnet:FFDNet",
@@ -31,6 +39,7 @@ BUILT_IN = {
         "pypi-bm3d": "denoisers.bm3d_pypi:PyPIBM3D",
         "blur": "denoisers.blur:Blur",
     },
+    "loss": {},
 }
 
 # %% ../../nbs/study/parts.ipynb #a663b26d

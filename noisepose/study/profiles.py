@@ -65,7 +65,7 @@ def departures(settings: Settings) -> list[str]:
     lines: dict[str, list[str]] = {}
     for name, value in flatten(settings).items():
         group, _, leaf = name.rpartition(".")
-        if value != paper[name] and group != "own" and leaf != "compile_from":
+        if value != paper[name] and group != "own" and leaf not in ("compile_from", "replay"):
             here, there = (f"{v:g}" if isinstance(v, float) else v for v in (value, paper[name]))
             lines.setdefault(group or "general", []).append(f"{leaf} {here} (not {there})")
     notes = [

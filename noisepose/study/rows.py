@@ -43,6 +43,7 @@ class Row:
     sigma_set: float | None = None  # told to the denoiser; None: estimated from each image
     network: str = "hourglass"
     placement: str | None = None  # noise enters on the "frame" or "crop"; None: as the study says
+    loss: str | None = None  # of your own, as `file.py:name`; see `FindJoints`
 
     @property
     def train_data(self) -> str:
@@ -59,6 +60,8 @@ class Row:
             setting = " self-tuned" if self.sigma_set is None else f" {self.sigma_set:g}"
             words.append(spelt(self.denoiser) + setting)
         words.append(self.train_data)
+        if self.loss:
+            words.append(spelt(self.loss))
         if self.train_noise not in (None, self.test_noise):
             words.append(f"trained for {spelt(self.train_noise)}")
         return ", ".join(words)

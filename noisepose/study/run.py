@@ -32,8 +32,6 @@ def choose_workers(
 ) -> Workers:
     "Workers that suit the study and this machine, unless told otherwise."
     gpus = visible_gpus()
-    if gpus and count:
-        count = min(count, len(gpus))
     if threads is None:
         large = gpus or study.settings.crop_size >= 256
         threads = max(1, cores() // (count or len(gpus) or 1)) if large else 1

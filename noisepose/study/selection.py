@@ -52,7 +52,7 @@ def own_rows(text: str) -> list[Row]:
     folder = Path(resolve(text).rpartition(":")[0]).parent
     for index, row in enumerate(rows):
         _check(row)
-        for field in ("test_noise", "train_noise", "denoiser", "network"):
+        for field in ("test_noise", "train_noise", "denoiser", "network", "loss"):
             if is_plugin(part := getattr(row, field) or ""):
                 rows[index] = replace(rows[index], **{field: resolve(str(folder / part))})
             elif is_camera(part):

@@ -38,6 +38,9 @@ class DataSettings:
     mean: Literal["pooled", "unweighted"] = "pooled"  # of the joints, in the test score
     figures: Annotated[int, Field(ge=10)] = 2200  # to train and validate on, without `--data`
     test_figures: PositiveInt = 100
+    # Who is scored: the data's own test people, `validation` to choose a recipe without touching
+    # them, or the path of another data set. The models stay the same.
+    test: str = ""
 
 # %% ../../nbs/study/settings.ipynb #db909255
 @dataclass(frozen=True)

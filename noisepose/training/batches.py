@@ -25,7 +25,7 @@ from .recipes import Augmentation
 from ..units import to_images
 
 # %% auto #0
-__all__ = ['VERSION', 'TrainingNoise', 'Batch', 'epoch_draws', 'view_matrices', 'Batches', 'ahead']
+__all__ = ['VERSION', 'TrainingNoise', 'Batch', 'moved', 'epoch_draws', 'view_matrices', 'Batches', 'ahead']
 
 # %% ../../nbs/training/batches.ipynb #cb14a02c
 VERSION = 1  # part of the key of every trained network
@@ -51,17 +51,19 @@ class Batch(NamedTuple):
     points: Tensor  # (N, J, 2) in box coordinates
     labelled: Tensor  # (N, J)
 
-    def to(self, device: torch.device) -> Batch:
-        return Batch(*(part.to(device, non_blocking=True) for part in self))
+# %% ../../nbs/training/batches.ipynb #21b25a63
+def moved(batch: Any, device: torch.device) -> Any:
+    "A named tuple of tensors, on that device."
+    return type(batch)(*(part.to(device, non_blocking=True) for part in batch))
 
-# %% ../../nbs/training/batches.ipynb #0e78c60e
+# %% ../../nbs/training/batches.ipynb #91583572
 @lru_cache(maxsize=4)
 def epoch_draws(seed: int, epoch: int, people: int) -> tuple[NDArray[Any], NDArray[Any]]:
     "An epoch's order, and for each person seven uniform numbers."
     order = np.random.default_rng(seed_for(seed, "order", epoch)).permutation(people)
     return order, np.random.default_rng(seed_for(seed, "draws", epoch)).random((people, 7))
 
-# %% ../../nbs/training/batches.ipynb #c4d78faa
+# %% ../../nbs/training/batches.ipynb #ffab7047
 def view_matrices(augmentation: Augmentation, draws: NDArray[Any], flipped: NDArray[Any]) -> Any:
     "`(N, 2, 2)` matrices from two uniform numbers a sample."
     angle = np.radians(augmentation.rotation) * (2 * draws[:, 0] - 1)
@@ -69,7 +71,7 @@ def view_matrices(augmentation: Augmentation, draws: NDArray[Any], flipped: NDAr
     cos, sin, mirror = scale * np.cos(angle), scale * np.sin(angle), np.where(flipped, -1, 1)
     return np.stack([cos * mirror, -sin, sin * mirror, cos], 1).reshape(-1, 2, 2)
 
-# %% ../../nbs/training/batches.ipynb #ffab7047
+# %% ../../nbs/training/batches.ipynb #1f25119f
 @dataclass(frozen=True)
 class Batches:
     "`batches(step)` is that step's batch."
@@ -90,9 +92,8 @@ class Batches:
         ]
         return self.of(np.array(rows), epochs)
 
-    def pinned(self, step: int) -> Batch:
-        "The batch in memory that a GPU can fetch while it computes."
-        return Batch(*(part.pin_memory() for part in self(step)))
+    def __len__(self) -> int:
+        return len(self.patches)
 
     def in_order(self) -> Iterator[Batch]:
         "Every person once, for validation."
@@ -150,7 +151,7 @@ class Batches:
             )
         return pixels
 
-# %% ../../nbs/training/batches.ipynb #b3ba9c6f
+# %% ../../nbs/training/batches.ipynb #b6dd3523
 def ahead(batches: Callable[[int], Batch], steps: range, threads: int) -> Iterator[Batch]:
     "The batches of `steps` in order, made in advance by `threads` threads."
     with ThreadPoolExecutor(threads) as pool:

@@ -7,10 +7,10 @@ from __future__ import annotations
 
 import io
 import math
-from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import cast
+from functools import partial
+from typing import Any, Protocol, cast
 
 import torch
 from torch import Tensor, nn
@@ -19,13 +19,15 @@ from ..errors import InputError
 from ..hardware import keep_freed_memory
 from ..jobs.checkpoints import Checkpoint
 from ..jobs.progress import report
+from ..models.inference import is_ours
 from ..noise.draws import seed_for
-from .batches import Batch, Batches, ahead
+from ..replay import Replayed
+from .batches import ahead, moved
 from .objectives import Objective
 from .recipes import Schedule
 
 # %% auto #0
-__all__ = ['VERSION', 'Stepper', 'Memory', 'train']
+__all__ = ['VERSION', 'Stepper', 'Memory', 'Source', 'train']
 
 # %% ../../nbs/training/loop.ipynb #db66986c
 VERSION = 1  # part of the key of every trained network
@@ -37,29 +39,35 @@ class Stepper:
     def __init__(
         self,
         network: nn.Module,  # already on its device
-        loss: Callable[[nn.Module, Batch], Tensor],
+        objective: Objective,
         schedule: Schedule,
         compiled: bool,
     ) -> None:
         keep_freed_memory()
-        self.network = network.to(memory_format=torch.channels_last)
+        self.network, self.objective = network.to(memory_format=torch.channels_last), objective
         self.parameters = [p for p in network.parameters() if p.requires_grad]
-        self.optimiser, self.loss = schedule.optimise(self.parameters), loss
+        self.optimiser = schedule.optimise(self.parameters)
         self.clip, self.device = schedule.clip, self.parameters[0].device
         on_gpu = self.device.type == "cuda"
         native = on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
         self.mixed = native and schedule.mixed_precision
+        ours = objective.replayable and is_ours(network)
+        replay = on_gpu and {"ours": ours, "always": True, "never": False}[schedule.replay]
+        self.step = Replayed(self._step, self.device) if replay else self._step
         torch.backends.cudnn.benchmark = True  # every batch has the same shape
         if compiled:
             torch.compiler.reset()  # a warm kernel has compiled other networks before
-            mode = "reduce-overhead" if on_gpu else "default"
-            self.network = cast(nn.Module, torch.compile(network, mode=mode, dynamic=False))
+            self.network = cast(nn.Module, torch.compile(network, dynamic=False))
 
-    def __call__(self, batch: Batch, rate: float) -> Tensor:
-        self.optimiser.param_groups[0]["lr"] = rate
+    def __call__(self, batch: Any, rate: float) -> Tensor:
+        self.batch_type, group = type(batch), self.optimiser.param_groups[0]
+        group["lr"] = group["lr"].fill_(rate) if isinstance(group["lr"], Tensor) else rate
+        return self.step(*self.objective.prepare(moved(batch, self.device)))
+
+    def _step(self, *parts: Tensor) -> Tensor:
         self.optimiser.zero_grad()
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.mixed):
-            loss = self.loss(self.network, batch.to(self.device))
+            loss = self.objective.loss(self.network, self.batch_type(*parts))
         torch.autograd.backward(loss)
         if self.clip:
             nn.utils.clip_grad_norm_(self.parameters, self.clip, foreach=True)
@@ -86,7 +94,10 @@ def _pack(network: nn.Module, stepper: Stepper, memory: Memory) -> bytes:
 def _unpack(saved: bytes, network: nn.Module, stepper: Stepper) -> Memory:
     weights, optimiser, memory = torch.load(io.BytesIO(saved), "cpu", weights_only=True)
     network.load_state_dict(weights)
-    stepper.optimiser.load_state_dict(optimiser)
+    # Its settings stay this device's, so that a run can move between a CPU and a GPU.
+    stepper.optimiser.load_state_dict(
+        stepper.optimiser.state_dict() | {"state": optimiser["state"]}
+    )
     return Memory(**memory)
 
 # %% ../../nbs/training/loop.ipynb #31d55a64
@@ -123,17 +134,36 @@ def _validate(
     memory.losses.clear()
 
 # %% ../../nbs/training/loop.ipynb #1c866248
+class Source(Protocol):
+    "What the loop asks of its data. `Batches` is one."
+
+    @property
+    def seed(self) -> int: ...
+
+    def __len__(self) -> int:
+        "Samples an epoch."
+
+    def __call__(self, step: int) -> Any:
+        "A named tuple of tensors on the CPU, of the same shapes at every step."
+
+# %% ../../nbs/training/loop.ipynb #a6ae388d
+def _pinned(batches: Source, step: int) -> Any:
+    "The batch in memory that a GPU can fetch while it computes."
+    batch = batches(step)
+    return type(batch)(*(part.pin_memory() for part in batch))
+
+# %% ../../nbs/training/loop.ipynb #a95707f0
 def train(
     network: nn.Module,  # on its device; ends with the weights that `schedule.keep` names
     objective: Objective,
-    batches: Batches,
+    batches: Source,
     schedule: Schedule,
     checkpoint: Checkpoint | None = None,
 ) -> list[dict[str, float]]:  # step, mean loss and validation score, at each validation
     "Train a network, going on from the checkpoint if there is one."
-    steps = schedule.steps(len(batches.patches))
+    steps = schedule.steps(len(batches))
     due = {math.ceil(steps * (i + 1) / schedule.validations) for i in range(schedule.validations)}
-    stepper = Stepper(network, objective.loss, schedule, 0 < schedule.compile_from <= steps)
+    stepper = Stepper(network, objective, schedule, 0 < schedule.compile_from <= steps)
     saved = checkpoint.read() if checkpoint else None
     memory = _unpack(saved, network, stepper) if saved else Memory()
     on_gpu = stepper.device.type == "cuda"
@@ -142,7 +172,7 @@ def train(
     with torch.random.fork_rng(devices=[stepper.device] if on_gpu else []):
         network.train()
         left = range(memory.step, steps)
-        for batch in ahead(batches.pinned, left, threads=6) if on_gpu else map(batches, left):
+        for batch in ahead(partial(_pinned, batches), left, 4) if on_gpu else map(batches, left):
             _seed(seed_for(batches.seed, "dropout", memory.step), stepper.device)
             unread.append(stepper(batch, schedule.rate_at(memory.step, steps)))
             memory.step += 1

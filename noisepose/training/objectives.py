@@ -7,15 +7,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, ClassVar, Protocol
 
 import torch
 from torch import Tensor, nn
 
+from ..errors import InputError
 from ..evaluation.scores import pckh
 from ..pose.crops import to_frame
 from ..pose.heatmaps import decode, encode, stacks_of
-from .batches import Batch, Batches
+from .batches import Batch, Batches, moved
 from .recipes import Targets
 
 # %% auto #0
@@ -25,7 +26,14 @@ __all__ = ['Objective', 'FindJoints', 'RemoveNoise']
 class Objective(Protocol):
     "All that the loop knows about a task."
 
-    def loss(self, network: nn.Module, batch: Batch) -> Tensor: ...
+    @property
+    def replayable(self) -> bool:
+        "Whether `loss` keeps the rules of `Replayed`."
+
+    def prepare(self, batch: Any) -> Any:
+        "Work on a batch that needs no gradient, and that is never replayed."
+
+    def loss(self, network: nn.Module, batch: Any) -> Tensor: ...
 
     def validate(self, network: nn.Module, device: torch.device) -> float:
         "A score on people who are not trained on. Higher is better."
@@ -37,28 +45,49 @@ class FindJoints:
     targets: Targets
     refine: bool = False  # see `decode`
     treat: Callable[[Tensor], Tensor] | None = None  # a denoiser that works on the crop
+    own_loss: Callable[[FindJoints, nn.Module, Batch], Tensor] | None = None
+
+    @property
+    def replayable(self) -> bool:
+        return self.own_loss is None
+
+    def prepare(self, batch: Batch) -> Batch:
+        return batch._replace(images=self.treat(batch.images)) if self.treat else batch
 
     def heatmaps(self, network: nn.Module, batch: Batch) -> list[Tensor]:
-        images = self.treat(batch.images) if self.treat else batch.images
-        return stacks_of(network(images), *batch.labelled.shape)
+        "One `(N, J, cells, cells)` for each stack."
+        return stacks_of(network(batch.images), len(batch.images), batch.labelled.shape[1])
 
     def loss(self, network: nn.Module, batch: Batch) -> Tensor:
-        stacks, targets = self.heatmaps(network, batch), self.targets
-        cells = stacks[-1].shape[-1]
+        if not self.own_loss:
+            return self.error(self.heatmaps(network, batch), batch)
+        loss = self.own_loss(self, network, batch)
+        if not (isinstance(loss, Tensor) and loss.ndim == 0 and loss.requires_grad):
+            raise InputError("A loss must return one number, as a tensor that has a gradient.")
+        return loss
+
+    def error(self, stacks: list[Tensor], batch: Batch) -> Tensor:
+        "The usual loss of these heatmaps."
+        cells, targets = stacks[-1].shape[-1], self.targets
         wanted = encode(batch.points, batch.labelled, cells, targets.sigma, targets.snap)
         wanted = wanted.contiguous(memory_format=torch.channels_last)
         errors = torch.stack([(stack - wanted).square().mean((2, 3)) for stack in stacks]).sum(0)
         return (errors * batch.labelled if targets.ignore_unlabelled else errors).mean()
 
     def validate(self, network: nn.Module, device: torch.device) -> float:
-        batches, people = self.validation.in_order(), self.validation.patches.people
-        found = [decode(self.heatmaps(network, b.to(device))[-1], self.refine)[0] for b in batches]
+        batches = (self.prepare(moved(batch, device)) for batch in self.validation.in_order())
+        found = [decode(self.heatmaps(network, batch)[-1], self.refine)[0] for batch in batches]
+        people = self.validation.patches.people
         return pckh(to_frame(torch.cat(found).cpu().numpy(), people.centre, people.side), people)
 
 # %% ../../nbs/training/objectives.ipynb #51a743a9
 @dataclass(frozen=True)
 class RemoveNoise:
     validation: Batches
+    replayable: ClassVar[bool] = True
+
+    def prepare(self, batch: Batch) -> Batch:
+        return batch
 
     def loss(self, network: nn.Module, batch: Batch) -> Tensor:
         denoised: Tensor = network(batch.images, batch.sigma)
@@ -66,5 +95,5 @@ class RemoveNoise:
 
     def validate(self, network: nn.Module, device: torch.device) -> float:
         batches = self.validation.in_order()
-        sums = [self.loss(network, batch.to(device)) * len(batch.sigma) for batch in batches]
+        sums = [self.loss(network, moved(batch, device)) * len(batch.sigma) for batch in batches]
         return -10 * (torch.stack(sums).sum() / len(self.validation.patches)).log10().item()

@@ -6,9 +6,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Annotated, Literal
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
 
 import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
@@ -16,7 +16,7 @@ from torch import nn
 from torch.optim import Optimizer
 
 # %% auto #0
-__all__ = ['Schedule', 'Augmentation', 'Targets']
+__all__ = ['PLAIN', 'Schedule', 'Augmentation', 'Targets']
 
 # %% ../../nbs/training/recipes.ipynb #cbf226be
 @dataclass(frozen=True)
@@ -37,6 +37,8 @@ class Schedule:
     keep: Literal["best", "last"] = "best"  # which of the validated weights
     compile_from: NonNegativeInt = 100  # compile runs of at least this many steps; 0 for never
     mixed_precision: bool = True  # bfloat16, on a GPU only
+    # Whose code a GPU may replay. It changes the speed and not the result, so it is in no key.
+    replay: Literal["ours", "always", "never"] = field(default="ours", compare=False)
 
     def steps(self, people: int) -> int:
         "The length of a run over this many training people."
@@ -51,12 +53,13 @@ class Schedule:
             return self.rate * min(rise, 1, fall)
         return self.rate
 
-    def optimise(self, parameters: Iterable[nn.Parameter]) -> Optimizer:
+    def optimise(self, parameters: Sequence[nn.Parameter]) -> Optimizer:
+        on_gpu = parameters[0].is_cuda  # where a replayed step must find its rate in a tensor
+        rate = torch.tensor(self.rate, device=parameters[0].device) if on_gpu else self.rate
+        both: dict[str, Any] = {"lr": rate, "eps": self.eps, "capturable": on_gpu}
         if self.optimiser == "rmsprop":
-            return torch.optim.RMSprop(parameters, self.rate, self.alpha, self.eps, foreach=True)
-        return torch.optim.AdamW(
-            parameters, self.rate, eps=self.eps, weight_decay=self.weight_decay, fused=True
-        )
+            return torch.optim.RMSprop(parameters, alpha=self.alpha, foreach=True, **both)
+        return torch.optim.AdamW(parameters, weight_decay=self.weight_decay, fused=True, **both)
 
 # %% ../../nbs/training/recipes.ipynb #b325600d
 @dataclass(frozen=True)
@@ -75,6 +78,9 @@ class Augmentation:
         return (1 + self.scale) * (math.cos(angle) + math.sin(angle)) + 2 * self.shift
 
 # %% ../../nbs/training/recipes.ipynb #93032a19
+PLAIN = Augmentation(rotation=0, scale=0, flip=False)  # the test crop
+
+# %% ../../nbs/training/recipes.ipynb #d5160305
 @dataclass(frozen=True)
 class Targets:
     "The heatmaps that a pose network should draw. The defaults are Newell's."
