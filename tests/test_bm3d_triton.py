@@ -62,8 +62,9 @@ def test_device_gives_the_same_bits_again_and_in_tiles():
 
 @cuda
 def test_cpu_kernels_return_to_the_device():
+    on_cpu = BM3D(kernels="numba")
     images = noisy_scene(20, 20)[1]
-    assert torch.equal(BM3D()(images.cuda(), 0.1), BM3D()(images, 0.1).cuda())
+    assert torch.equal(on_cpu(images.cuda(), 0.1), on_cpu(images, 0.1).cuda())
 
 
 if __name__ == "__main__":

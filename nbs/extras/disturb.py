@@ -28,7 +28,8 @@ def varied(images: Tensor) -> Tensor:
     inside = images.amax(1, keepdim=True) > 0  # the rest is padding, and stays black
     images = torch.where(across & down & (uniform(images) < 0.5), images.roll(1, 0), images)
     images = 0.5 + (images - 0.5) * uniform(images, 0.6, 1.2)
-    return (images * uniform(images, 0.75, 1.2, channels=3)).clamp(0, 1) * inside
+    images = images * uniform(images, 0.8, 1.15) * uniform(images, 0.88, 1.12, channels=3)
+    return images.clamp(1e-3, 1) * inside  # a shadow must not pass for padding
 
 
 def zoomed(images: Tensor, size: int, reach: Tensor) -> Tensor:

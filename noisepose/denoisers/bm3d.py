@@ -31,11 +31,12 @@ from ..errors import InputError, unknown
 from ..units import check_images, check_sigma
 
 # %% auto #0
-__all__ = ['VERSION', 'PRESETS', 'MARGIN', 'CPU_BATCH_PIXELS', 'BM3D']
+__all__ = ['VERSION', 'PRESETS', 'KERNELS', 'MARGIN', 'CPU_BATCH_PIXELS', 'BM3D']
 
 # %% ../../nbs/denoisers/bm3d.ipynb #0916711e
 VERSION = 1  # part of every cache key: raise it when results change
 PRESETS = {"paper": PAPER, "quality": QUALITY}
+KERNELS = ("auto", "numba", "triton")
 
 # %% ../../nbs/denoisers/bm3d.ipynb #32d4d452
 def _mix(matrix: Matrix, planes: Tensor) -> Tensor:
@@ -101,6 +102,12 @@ MARGIN = 96
 CPU_BATCH_PIXELS = 2**17  # small images go through in batches that stay in the cache
 
 # %% ../../nbs/denoisers/bm3d.ipynb #152bda52
+def _best_kernels() -> str:
+    # The Triton kernels use TensorFloat-32, which came with compute capability 8.
+    able = torch.cuda.is_available() and torch.cuda.get_device_capability()[0] >= 8
+    return "triton" if able and find_spec("triton") else "numba"
+
+
 def _tiles(length: int, tile: int) -> Iterator[tuple[slice, slice, slice]]:
     "Along one side: what each tile reads, what it writes, and where that lies in what it reads."
     start = 0
@@ -117,14 +124,14 @@ class BM3D:
 
     preset: str = "paper"  # "paper" works in eight bits; "quality" neither rounds nor clips
     steps: int = 2  # 1 stops at the first estimate
-    kernels: str = "numba"  # or "triton", which has not yet been run on a GPU
+    kernels: str = "auto"  # "triton" where there is a GPU for it, otherwise "numba"
     tile: int = 20 * MARGIN  # pixels a side; it bounds memory and does not change the result
 
     def __post_init__(self) -> None:
         if self.preset not in PRESETS:
             raise unknown("BM3D preset", self.preset, PRESETS)
-        if self.kernels not in ("numba", "triton"):
-            raise unknown("BM3D kernels", self.kernels, ("numba", "triton"))
+        if self.kernels not in KERNELS:
+            raise unknown("BM3D kernels", self.kernels, KERNELS)
         if self.kernels == "triton" and find_spec("triton") is None:
             raise InputError("Triton is not installed. Use kernels='numba'.")
         if self.steps not in (1, 2):
@@ -149,7 +156,8 @@ class BM3D:
         if not noisy:
             return results
 
-        kernels = import_module(f"noisepose.denoisers.bm3d_{self.kernels}")
+        name = _best_kernels() if self.kernels == "auto" else self.kernels
+        kernels = import_module(f"noisepose.denoisers.bm3d_{name}")
         device = kernels.working_device(images)
         count, _, height, width = images.shape
         pixels = (

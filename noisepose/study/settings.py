@@ -65,7 +65,7 @@ class DenoiserSettings:
 class BM3DSettings:
     preset: Literal["paper", "quality", "pypi"] = "paper"  # `pypi` is the `bm3d` extra
     steps: Annotated[int, Field(ge=1, le=2)] = 2
-    kernels: Literal["numba", "triton"] = "numba"  # `triton` has not yet been run on a GPU
+    kernels: Literal["auto", "numba", "triton"] = "auto"  # `triton` on a GPU, else `numba`
 
 # %% ../../nbs/study/settings.ipynb #97b8c933
 @dataclass(frozen=True)
