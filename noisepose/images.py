@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from pathlib import Path
 from typing import Any
-from uuid import uuid4
 
 import cv2
 import numpy as np
@@ -15,9 +14,10 @@ from numpy.typing import NDArray
 from PIL import Image, ImageFile, ImageOps, TiffImagePlugin, UnidentifiedImageError
 
 from .errors import InputError
+from .files import write_atomically
 
 # %% auto #0
-__all__ = ['FORMATS', 'ENDINGS', 'MAX_PIXELS', 'read_pixels', 'write_pixels', 'is_stray', 'list_images']
+__all__ = ['FORMATS', 'ENDINGS', 'MAX_PIXELS', 'read_pixels', 'encode_pixels', 'write_pixels', 'is_stray', 'list_images']
 
 # %% ../nbs/images.ipynb #3b5e5d3f
 FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
@@ -36,22 +36,10 @@ def _bits(image: ImageFile.ImageFile) -> int:
     return bits
 
 
-def _decode_quickly(path: Path) -> NDArray[Any] | None:
-    "A colour JPEG as it is stored. OpenCV takes a third less time, but may forgive a lost end."
-    content = path.read_bytes()
-    if not content.endswith(b"\xff\xd9"):  # the marker that closes a JPEG
-        return None
-    flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
-    return cv2.imdecode(np.frombuffer(content, np.uint8), flags)
-
-
 def _decode(image: ImageFile.ImageFile, path: Path, upright: bool) -> NDArray[Any]:
     "The pixels of an opened file."
     if image.width * image.height > MAX_PIXELS:
         raise Image.DecompressionBombError
-    usual_frame = (image.format, image.mode, upright) == ("JPEG", "RGB", False)
-    if usual_frame and (pixels := _decode_quickly(path)) is not None:
-        return pixels
     deep = _bits(image) == 16
     image.load()  # also where OpenCV decodes: only Pillow says why a file is damaged
     if deep:  # Pillow keeps only 8 bits of colour
@@ -86,15 +74,11 @@ def read_pixels(
     raise InputError(f"Cannot read {path}: {cause}.")
 
 # %% ../nbs/images.ipynb #73807be2
-def write_pixels(
-    path: Path,
+def encode_pixels(
     pixels: NDArray[Any],  # (H, W, 3), uint8 or uint16
-) -> None:
-    "Write an image file whole or not at all, making its folder if need be."
-    path = Path(path)
-    ending = path.suffix.lower()
-    if ending not in ENDINGS:
-        raise InputError(f"Cannot write {path}: the name must end in one of {', '.join(ENDINGS)}.")
+    ending: str,  # one of `ENDINGS`
+) -> bytes:
+    "The content of an image file."
     if pixels.shape[2:] != (3,) or not pixels.size or pixels.dtype not in (np.uint8, np.uint16):
         raise InputError(
             f"Pixels must be (H, W, 3) uint8 or uint16, not {pixels.shape} {pixels.dtype}."
@@ -103,24 +87,25 @@ def write_pixels(
         pixels = np.round(pixels / 257).astype(np.uint8)
     encoded, content = cv2.imencode(ending, cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))
     if not encoded:
-        raise InputError(f"Cannot write {path}: this format cannot hold {pixels.shape} pixels.")
-    draft = path.with_name(f".{uuid4().hex}.part")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            draft.write_bytes(content.tobytes())
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}.") from error
+        raise InputError(f"A {ending} file cannot hold {pixels.shape} pixels.")
+    return content.tobytes()
 
-# %% ../nbs/images.ipynb #0300d463
+# %% ../nbs/images.ipynb #70c9e669
+def write_pixels(path: Path, pixels: NDArray[Any]) -> None:
+    "Write an image file whole or not at all, making its folder if need be."
+    path = Path(path)
+    if path.suffix.lower() not in ENDINGS:
+        raise InputError(f"Cannot write {path}: the name must end in one of {', '.join(ENDINGS)}.")
+    content = encode_pixels(pixels, path.suffix.lower())
+    with write_atomically(path) as draft:
+        draft.write_bytes(content)
+
+# %% ../nbs/images.ipynb #ba2a743b
 def is_stray(name: str) -> bool:
     "Whether a file or folder is one that a system leaves behind, such as `._a.jpg`."
     return name.startswith(".") or name in ("__MACOSX", "@eaDir")
 
-# %% ../nbs/images.ipynb #ba2a743b
+# %% ../nbs/images.ipynb #f0363544
 def list_images(folder: Path) -> list[Path]:
     "The image files in a folder and its subfolders, sorted, without stray files."
     folder = Path(folder)

@@ -14,6 +14,7 @@ from safetensors.torch import save
 from torch import Tensor, nn
 
 from .errors import InputError
+from .files import write_atomically
 
 # %% auto #0
 __all__ = ['FORMAT', 'save_weights', 'load_weights']
@@ -29,7 +30,8 @@ def save_weights(path: Path, network: nn.Module, kind: str, description: dict[st
         name: value.cpu().contiguous().clone() for name, value in network.state_dict().items()
     }
     header = json.dumps({"format": FORMAT, "kind": kind, **description})
-    path.write_bytes(save(tensors, {"noisepose": header}))  # `save_file` would hide it from others
+    with write_atomically(path) as draft:
+        draft.write_bytes(save(tensors, {"noisepose": header}))  # `save_file` hides it from others
 
 # %% ../nbs/weights.ipynb #13d5e55c
 def load_weights(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:

@@ -1,5 +1,4 @@
 import json
-import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -13,8 +12,9 @@ from hypothesis import strategies as st
 from processes import PATIENCE, python, wait_for
 
 from noisepose.errors import InputError
+from noisepose.files import write_atomically
 from noisepose.jobs.keys import key_of
-from noisepose.jobs.store import MANIFEST, Store, write_atomically
+from noisepose.jobs.store import MANIFEST, Store
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=60)
 
@@ -249,15 +249,3 @@ def test_a_store_where_a_file_is_in_the_way_is_named(tmp_path):
     (tmp_path / "out").touch()
     with pytest.raises(InputError, match=r"Cannot create .*out"):
         Store(tmp_path / "out").make("kind", "key", never)
-
-
-def test_an_abandoned_draft_is_removed_and_a_live_one_is_not(tmp_path):
-    path, abandoned = tmp_path / "a[1].csv", tmp_path / ".a[1].csv.0.partial"
-    abandoned.mkdir()
-    os.utime(abandoned, (0, 0))
-    with write_atomically(path) as slow:
-        slow.write_text("slow")
-        with write_atomically(path) as quick:
-            quick.write_text("quick")
-        assert path.read_text() == "quick" and slow.name == path.name
-    assert list(tmp_path.iterdir()) == [path] and path.read_text() == "slow"

@@ -9,6 +9,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 FLOORS = [
     ["errors"],
+    ["files"],
     ["units", "weights", "hardware", "replay"],
     ["images", "jobs", "pose", "noise", "models", "denoisers"],
     ["data", "photos"],

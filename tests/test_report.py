@@ -14,7 +14,7 @@ from simulated import simulate, write_run
 from noisepose.errors import InputError
 from noisepose.evaluation.scores import Score
 from noisepose.study.claims import CLAIMS, Verdict, combine, judge, published_curves
-from noisepose.study.figures import figure, plans
+from noisepose.study.figures import compare, figure, plans
 from noisepose.study.record import Record
 from noisepose.study.report import write_report
 from noisepose.study.results import Results, cautions, missing
@@ -262,3 +262,19 @@ def test_a_folder_without_a_sound_record_is_refused(tmp_path, change, message):
     with pytest.raises(InputError, match=message):
         write_report(tmp_path)
     assert [file.name for file in tmp_path.iterdir()] == ["study.json"]
+
+
+def test_the_record_keeps_a_mirror_that_the_names_do_not_give(tmp_path):
+    record, _ = simulate(rows=["1"], sigmas=[0])
+    skeleton = replace(record.test.skeleton, twins=tuple(range(15, -1, -1)))
+    replace(record, test=replace(record.test, skeleton=skeleton)).save(tmp_path)
+    assert Record.load(tmp_path).test.skeleton == skeleton
+
+
+def test_no_two_compared_rows_look_alike():
+    names = list("12345678")
+    record, predictions = simulate(rows=names, sigmas=[0])
+    results = Results(record, predictions.get)
+    assert len({line.get_marker() for line in compare(results, names[:7]).axes[0].lines[:7]}) == 7
+    with pytest.raises(InputError, match="at most 7 rows"):
+        compare(results, names)

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from ..images import write_pixels
+from ..images import encode_pixels
 
 # %% auto #0
 __all__ = ['VERSION', 'FRAME', 'OVERSAMPLING', 'random_pose', 'draw_figure', 'write_figures']
@@ -113,7 +113,7 @@ def write_figures(folder: Path, train: int, test: int, seed: int = 0) -> None:
         for number in numbers:
             pixels, joints, centre, height = draw_figure(seed, number)
             name, scale = f"figure{number:05}.png", height / 200
-            write_pixels(folder / "images" / name, pixels)
+            (folder / "images" / name).write_bytes(encode_pixels(pixels, ".png"))
             # MPII counts pixels from 1, and its readers move the centre down by 15 x scale.
             raw_centre = centre + 1 - [0, 15 * scale]
             records.append(

@@ -19,8 +19,8 @@ import numpy as np
 
 from .people import People
 from ..errors import InputError
+from ..files import write_atomically
 from ..images import read_pixels
-from ..jobs.store import write_atomically
 
 # %% auto #0
 __all__ = ['LISTED', 'MEMO_VERSION', 'Survey', 'survey']

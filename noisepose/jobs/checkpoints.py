@@ -9,7 +9,7 @@ import time
 from hashlib import sha256
 from pathlib import Path
 
-from .store import write_atomically
+from ..files import write_atomically
 
 # %% auto #0
 __all__ = ['Checkpoint']

@@ -16,9 +16,9 @@ from papermill.execute import prepare_notebook_metadata, raise_for_execution_err
 from papermill.iorw import load_notebook_node
 from papermill.parameterize import parameterize_notebook
 
+from ..files import write_atomically
 from .job import Job
 from .kernel import Kernel
-from .store import write_atomically
 
 # %% auto #0
 __all__ = ['Execution']

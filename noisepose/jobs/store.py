@@ -8,13 +8,10 @@ from __future__ import annotations
 import errno
 import hashlib
 import json
-import os
 import shutil
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from glob import escape
 from pathlib import Path
 from urllib.parse import quote, unquote
 from uuid import uuid4
@@ -22,73 +19,16 @@ from uuid import uuid4
 from filelock import FileLock, Timeout
 
 from ..errors import InputError
+from ..files import flush, make_folder
 
 # %% auto #0
-__all__ = ['FORMAT', 'MANIFEST', 'make_folder', 'write_atomically', 'Store']
+__all__ = ['FORMAT', 'MANIFEST', 'Store']
 
 # %% ../../nbs/jobs/store.ipynb #33f73357
-def make_folder(folder: Path) -> Path:
-    "Create a folder and its parents, unless it exists, or say why that cannot be done."
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot create {folder}: {error.strerror}.") from error
-    return folder
-
-# %% ../../nbs/jobs/store.ipynb #c02c4d61
-_ABANDONED_AFTER = 3600  # seconds; no single file takes as long to write
-
-
-def _flush(path: Path) -> None:
-    if os.name == "nt":  # Windows flushes neither folders nor files opened for reading
-        return
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-@contextmanager
-def _writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS):
-            raise InputError(f"Cannot write {path}: {error.strerror}.") from error
-        raise
-
-
-@contextmanager
-def _temporary(folder: Path) -> Iterator[Path]:
-    # Unlike `tempfile`'s, this folder has the usual permissions, so colleagues can read the result.
-    make_folder(folder.parent)
-    try:
-        yield make_folder(folder)
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
-
-# %% ../../nbs/jobs/store.ipynb #edd70c9b
-@contextmanager
-def write_atomically(path: Path) -> Iterator[Path]:
-    "Give a temporary path of the same name, which replaces `path` if the block succeeds."
-    for leftover in path.parent.glob(f".{escape(path.name)}.*.partial"):
-        with suppress(OSError):
-            if time.time() - leftover.stat().st_mtime > _ABANDONED_AFTER:
-                shutil.rmtree(leftover)
-    beside = path.with_name(f".{path.name}.{uuid4().hex[:8]}.partial")
-    with _writing(path), _temporary(beside):
-        draft = beside / path.name
-        yield draft
-        _flush(draft)
-        draft.replace(path)
-        _flush(path.parent)
-
-# %% ../../nbs/jobs/store.ipynb #847c57d6
 FORMAT = 1
 MANIFEST = "artefact.json"
 
-# %% ../../nbs/jobs/store.ipynb #b5037b8e
+# %% ../../nbs/jobs/store.ipynb #c02c4d61
 _HASHED_WHOLE, _BLOCKS, _BLOCK = 16 << 20, 64, 64 << 10  # part of the format
 
 
@@ -113,7 +53,7 @@ def _seal(folder: Path) -> None:
     with (folder / MANIFEST).open("x") as stream:
         json.dump({"format": FORMAT, "files": files}, stream, indent=1)
     for path in (*folder.rglob("*"), folder):
-        _flush(path)
+        flush(path)
 
 
 def _is_whole(folder: Path) -> bool:
@@ -131,7 +71,17 @@ def _is_whole(folder: Path) -> bool:
         "Upgrade noisepose, or use another folder."
     )
 
-# %% ../../nbs/jobs/store.ipynb #dc77b40b
+# %% ../../nbs/jobs/store.ipynb #69a17902
+@contextmanager
+def _naming_a_full_disk(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:  # a build also reads, so its other errors keep their own words
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS):
+            raise InputError(f"Cannot write {folder}: {error.strerror}.") from error
+        raise
+
+# %% ../../nbs/jobs/store.ipynb #ea0f3a3d
 @dataclass(frozen=True)
 class Store:
     "Artefacts in a folder that several processes and machines may share."
@@ -153,7 +103,7 @@ class Store:
         folder, name = self.root / kind / key, f"{kind}/{key}"
         if not self.find(kind, key):
             self._clear_killed_builds()
-            with _writing(folder), self.lock(name):
+            with _naming_a_full_disk(folder), self.lock(name):
                 if not self.find(kind, key):
                     self._build(name, build)
         self.drop_scratch(kind, key)
@@ -176,7 +126,7 @@ class Store:
     def _build(self, name: str, build: Callable[[Path], object]) -> None:
         folder, site = self.root / name, self.root / ".building" / quote(name, safe="")
         shutil.rmtree(site, ignore_errors=True)
-        with _temporary(site):
+        try:
             # A node that was cut off may have lost its lock and still be writing its own draft.
             draft = make_folder(site / uuid4().hex[:8])
             build(draft)
@@ -185,7 +135,9 @@ class Store:
             if folder.exists():
                 folder.rename(site / "damaged")
             draft.rename(folder)
-            _flush(folder.parent)
+            flush(folder.parent)
+        finally:
+            shutil.rmtree(site, ignore_errors=True)
 
     def _clear_killed_builds(self) -> None:
         for site in self.root.glob(".building/*"):

@@ -21,6 +21,7 @@ from scipy.optimize import least_squares
 from torch import Generator, Tensor
 
 from ..errors import InputError
+from ..files import write_atomically
 from ..units import MAX_SIGMA, check_images
 
 # %% auto #0
@@ -124,10 +125,8 @@ class CameraNoise:
         "Write a JSON file that people can read and edit."
         text = json.dumps({"format": FORMAT, **asdict(self)}, indent=2)
         text = re.sub(r"\[[^][]*\]", lambda row: json.dumps(json.loads(row[0])), text)  # one line
-        try:
-            Path(path).write_text(text + "\n", encoding="utf-8")
-        except OSError as error:
-            raise InputError(f"Cannot write {path}: {error.strerror}.") from error
+        with write_atomically(Path(path)) as draft:
+            draft.write_text(text + "\n", encoding="utf-8")
 
     @classmethod
     def load(cls, path: Path | str) -> CameraNoise:

@@ -14,7 +14,6 @@ from matplotlib.axes import Axes
 
 from ..errors import InputError
 from ..images import list_images, read_pixels
-from ..jobs.store import write_atomically
 from ..noise.burst import gather
 from ..noise.camera import CHANNELS, MAX_LAG
 from ..noise.clipping import clipped_moments
@@ -80,9 +79,8 @@ def describe(fit: Fit) -> str:
     lines = [
         f"Spread      mostly {low:.3g} to {high:.3g}, before clipping",
         f"Brightness  measured from {darkest:.2f} to {brightest:.2f}; beyond, the spread is held",
-        "Channels    correlation {:z.2f} red-green, {:z.2f} red-blue, {:z.2f} green-blue".format(
-            *pairs
-        ),
+        f"Channels    correlation {camera.red_green:z.2f} red-green, "
+        f"{camera.red_blue:z.2f} red-blue, {camera.green_blue:z.2f} green-blue",
         f"Neighbours  correlation {fit.across[0]:z.2f} across, {fit.down[0]:z.2f} down",
         f"Clipping    {fit.clipped:.1%} of values, at {255 * camera.black:.0f} and "
         f"{255 * camera.white:.0f} of 255",
@@ -109,8 +107,7 @@ def fit_folder(
     paths = [path for path in list_images(frames) if path.resolve() != picture.resolve()]
     burst = gather(paths, read_pixels)
     fit = fit_camera(burst)
-    with write_atomically(out) as draft:
-        fit.camera.save(draft)
+    fit.camera.save(out)
     plot_fit(fit).save(picture)
     width, height = burst.size
     return (

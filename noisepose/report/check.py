@@ -10,11 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
-from ..data.load import Loaded, load_people
+from ..data.load import load_people
+from ..data.people import Loaded
 from ..data.splits import split
 from ..data.survey import survey
 from ..errors import InputError
-from ..jobs.store import write_atomically
+from ..files import write_atomically
 from .overlays import draw_sheet
 
 # %% auto #0
@@ -34,7 +35,7 @@ class Checked:
 # %% ../../nbs/report/check.ipynb #5cefa805
 def _describe(loaded: Loaded) -> dict[str, str]:
     "What the labels hold."
-    people, parts = loaded.people, split(loaded.people)
+    people, parts, empty = loaded.people, split(loaded.people), len(loaded.empty_frames)
     sizes = len(parts.train), len(parts.validation), len(parts.test)
     skipped = ", ".join(f"{count:,} with {reason}" for reason, count in loaded.skipped.items())
     return {
@@ -42,11 +43,7 @@ def _describe(loaded: Loaded) -> dict[str, str]:
         "Labels": ", ".join(map(str, loaded.files)),
         "People": f"{len(people):,} in {len(people.by_frame()):,} frames",
         "Skipped": skipped or "none",
-        **(
-            {"Empty": f"{len(loaded.empty_frames):,} frames with nobody"}
-            if loaded.empty_frames
-            else {}
-        ),
+        **({"Empty": f"{empty:,} frames with nobody"} if empty else {}),
         "Split": "{:,} training, {:,} validation, {:,} test. ".format(*sizes) + parts.note,
         "Joints": f"{people.labelled.sum():,} labelled, in the {people.skeleton.name} skeleton",
         "Mirror": "sides pair up" if people.skeleton.mirror else "none, so training never flips",

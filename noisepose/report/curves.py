@@ -16,7 +16,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ..evaluation.scores import Score
-from ..jobs.store import write_atomically
+from ..files import write_atomically
 
 # %% auto #0
 __all__ = ['LOOKS', 'STYLE', 'PANEL_WIDTH', 'Curve', 'Panel', 'Chart', 'plot_curves']

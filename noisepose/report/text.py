@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from ..jobs.store import write_atomically
+from ..files import write_atomically
 
 # %% auto #0
 __all__ = ['write_text', 'write_csv', 'latex', 'spans']

@@ -144,6 +144,8 @@ def compare(results: Results, names: Sequence[str], published: bool = False) -> 
     "Draw these measured rows, and with `published` the paper's curves for them, dashed."
     for name in set(names) - results.rows.keys():
         raise unknown("measured row", name, results.rows)
+    if len(names) > len(LOOKS):
+        raise InputError(f"Choose at most {len(LOOKS)} rows: more could not be told apart.")
     panel = _panel(results, "Chosen rows", [(name, look, False) for look, name in enumerate(names)])
     test = "" if results.record.comparable else ", another test"
     printed = [

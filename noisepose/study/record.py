@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import TypeAdapter
 
 from ..data.people import COLUMNS, People
 from ..errors import InputError
-from ..jobs.store import write_atomically
+from ..files import write_atomically
 from ..pose.skeleton import Skeleton
 from .rows import Row
 
@@ -37,13 +38,7 @@ def _people_to_json(people: People) -> dict[str, Any]:
 
 
 def _people_from_json(stored: dict[str, Any]) -> People:
-    bones = stored["skeleton"]
-    skeleton = Skeleton(
-        bones["name"],
-        tuple(bones["joints"]),
-        tuple((start, end) for start, end in bones["bones"]),
-        tuple(bones["unscored"]),
-    )
+    skeleton = TypeAdapter(Skeleton).validate_python(stored["skeleton"])
     n, j = len(stored["frame"]), len(skeleton.joints)
     return People(  # reshaping refuses a column of the wrong length
         skeleton,
@@ -90,7 +85,6 @@ class Record:
             "test": _people_to_json(self.test),
             "floor": self.floor.tolist(),
         }
-        folder.mkdir(parents=True, exist_ok=True)
         with write_atomically(folder / RECORD_FILE) as path:
             path.write_text(json.dumps(stored))
 
