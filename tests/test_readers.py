@@ -24,6 +24,7 @@ from scipy.io import savemat
 
 from noisepose.data import labels
 from noisepose.data.load import load_people
+from noisepose.data.names import frame_names
 from noisepose.data.people import COLUMNS
 from noisepose.errors import InputError
 
@@ -134,7 +135,7 @@ def test_any_value_is_read_or_blamed(tmp_path_factory, field, value, choice):
 @given(st.lists(st.sampled_from(["..", ".", "/", "\\", "C:", "images", "a", " "])).map("".join))
 def test_frame_names_stay_inside(path):
     try:
-        (name,) = labels.frame_names([path])
+        (name,) = frame_names([path])
     except InputError as error:
         assert "not a file inside" in str(error)
     else:

@@ -8,8 +8,9 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from .labels import column, flags, frame_names, numbers, stated_sizes
+from .columns import column, flags, numbers, stated_sizes
 from .mpii import mpii_people
+from .names import frame_names
 from .people import People
 
 # %% auto #0

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .labels import sift
+from .columns import sift
 from .people import Loaded, People
 from ..errors import InputError
 from ..pose.boxes import GROWTH, box_area, box_crop, joint_boxes

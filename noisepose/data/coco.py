@@ -14,15 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .boxed import Annotations, boxed_people, own_skeleton, person_classes
-from noisepose.data.labels import (
-    as_records,
-    column,
-    flags,
-    frame_names,
-    named_part,
-    numbers,
-    stated_sizes,
-)
+from .columns import as_records, column, flags, numbers, stated_sizes
+from .names import frame_names, named_part
 from .people import Loaded
 from ..errors import InputError
 from ..pose.skeleton import Skeleton

@@ -18,20 +18,21 @@ from filelock import FileLock, Timeout
 from tenacity import Retrying, retry_if_exception, wait_fixed
 from tqdm import tqdm
 
-from .load import Loaded, load_people
+from .load import load_people
+from .people import Loaded
 from ..errors import InputError
 from ..images import ENDINGS, is_stray
 
 # %% auto #0
 __all__ = ['TERMS', 'PATIENCE', 'ARCHIVE', 'Sources', 'blob_id', 'download']
 
-# %% ../../nbs/data/download.ipynb #83cd4f4f
+# %% ../../nbs/data/download.ipynb #77e07395
 TERMS = """\
 MPII Human Pose is by Andriluka, Pishchulin, Gehler and Schiele (CVPR 2014). Cite their paper.
 Its labels are under the Simplified BSD licence. Its frames are for research only.
 The split is by Newell, Yang and Deng. The download is 12.9 GB, and needs twice that to unpack."""
 
-# %% ../../nbs/data/download.ipynb #77e07395
+# %% ../../nbs/data/download.ipynb #af0f1b98
 @dataclass(frozen=True)
 class Sources:
     "Where MPII is fetched from."
@@ -46,16 +47,16 @@ class Sources:
         ("valid.h5", "b9e088439064a351a24d0b2ecfc58fc86e5afe86"),
     )
 
-# %% ../../nbs/data/download.ipynb #af0f1b98
+# %% ../../nbs/data/download.ipynb #0e04817a
 def blob_id(content: bytes) -> str:
     "The name that git gives to a file with this content."
     return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
 
-# %% ../../nbs/data/download.ipynb #f6862b63
+# %% ../../nbs/data/download.ipynb #c3cfe0e2
 PATIENCE = 5
 ARCHIVE = "mpii_human_pose_v1.tar.gz"
 
-# %% ../../nbs/data/download.ipynb #c3cfe0e2
+# %% ../../nbs/data/download.ipynb #70abd0e3
 def _length(path: Path) -> int:
     return path.stat().st_size if path.exists() else 0
 
@@ -123,7 +124,7 @@ def _fetch_labels(url: str, path: Path, blob: str, pause: float) -> None:
     elif blob_id(path.read_bytes()) != blob:
         raise InputError(f"{path} is not Newell's file. Move it away, or choose another folder.")
 
-# %% ../../nbs/data/download.ipynb #65113744
+# %% ../../nbs/data/download.ipynb #57a8ca99
 def _extract(archive: Path, draft: Path) -> None:
     with (
         archive.open("rb") as file,
@@ -159,7 +160,7 @@ def _unpack(archive: Path, images: Path) -> None:
     finally:
         shutil.rmtree(draft)
 
-# %% ../../nbs/data/download.ipynb #407350c0
+# %% ../../nbs/data/download.ipynb #68a46dd0
 def _missing_frames(folder: Path) -> list[str]:
     people = load_people(folder).people
     return [name for name in people.by_frame() if not (people.folder / name).exists()]
@@ -179,7 +180,7 @@ def _complete(folder: Path, sources: Sources, pause: float) -> None:
     if ours:  # an archive that was there before may be the user's only copy
         archive.unlink()
 
-# %% ../../nbs/data/download.ipynb #68a46dd0
+# %% ../../nbs/data/download.ipynb #cbf947c9
 def download(
     folder: Path,
     sources: Sources | None = None,  # the real addresses by default

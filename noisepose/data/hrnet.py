@@ -8,8 +8,9 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from .labels import column, flags, frame_names, named_test, numbers
+from .columns import column, flags, numbers
 from .mpii import mpii_people
+from .names import frame_names, named_test
 from .people import People
 
 # %% auto #0

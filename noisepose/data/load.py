@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import gc
 import os
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -18,95 +17,31 @@ import numpy as np
 
 from .bearpaw import read_bearpaw
 from .coco import read_coco
+from .columns import as_records, sift
+from noisepose.data.folders import (
+    LABEL_ENDINGS,
+    YOLO_ENDINGS,
+    ambiguous,
+    choose_labels,
+    frames_folder,
+    inner_sets,
+    label_files,
+    role_of,
+)
 from .hrnet import read_hrnet
-from .labels import as_records, named_part, read_json, read_matlab, reading, sift
+from .join import join, named_from, refuse_copies
+from .labels import read_json, read_matlab, reading
 from .lsp import is_extended, read_lsp
 from .newell import read_newell
 from .official import mark_test, read_official
 from .people import Loaded, People
 from .yolo import read_yolo
-from .yolo_files import is_yolo_set
 from ..errors import InputError
-from ..images import is_stray
 
 # %% auto #0
-__all__ = ['LABEL_FOLDERS', 'LABEL_ENDINGS', 'YOLO_ENDINGS', 'COCO_NAMES', 'NOT_POSES', 'load_people', 'Loaded']
+__all__ = ['load_people']
 
-# %% ../../nbs/data/load.ipynb #0f2baad9
-_all_ = ["Loaded"]
-
-# %% ../../nbs/data/load.ipynb #de60ad2e
-LABEL_FOLDERS = ("annot", "annotations", "mpii_human_pose_v1_u12_2")
-LABEL_ENDINGS = (".json", ".json.gz", ".h5", ".mat")
-YOLO_ENDINGS = (".yaml", ".yml")
-COCO_NAMES = ("person_keypoints", "_annotations.coco")
-NOT_POSES = ("instances_", "captions_", "image_info_", "stuff_", "panoptic_")  # COCO's other files
-
-# %% ../../nbs/data/load.ipynb #9fdbc664
-def _entries(folder: Path) -> list[Path]:
-    "What a folder holds, without stray files."
-    try:
-        return [folder / name for name in sorted(os.listdir(folder)) if not is_stray(name)]
-    except OSError as error:
-        raise InputError(f"Cannot read {folder}: {error.strerror}.") from error
-
-
-def _label_files(folder: Path) -> list[Path]:
-    "Every file of a data set's folder that could hold labels."
-    entries = _entries(folder)
-    inner = [path for path in entries if path.name.lower() in LABEL_FOLDERS and path.is_dir()]
-    entries += [path for each in inner for path in _entries(each)]
-    return [
-        path for path in entries if path.name.lower().endswith(LABEL_ENDINGS) or is_yolo_set(path)
-    ]
-
-
-def _role(path: Path) -> str | None:
-    "What a label file's name says that it holds."
-    name = path.name.lower()
-    if name.startswith(COCO_NAMES):
-        return "coco"
-    if name.endswith(YOLO_ENDINGS):
-        return "yolo"
-    if name.startswith(NOT_POSES):
-        return None
-    if name == "joints.mat" or name.startswith("mpii_annotations"):
-        return "whole"
-    if name.endswith(".mat"):  # not gt_valid.mat, which names no frames
-        return "official" if name.startswith("mpii_human_pose") else None
-    return named_part(path)
-
-
-def _ambiguous(files: list[Path]) -> InputError:
-    return InputError(
-        f"It is not clear which labels to read: {', '.join(map(str, files))}. "
-        "Name one file, or keep one set of labels in the folder."
-    )
-
-
-def _choose(files: list[Path]) -> list[Path]:
-    "The files that make up one data set, by their names."
-    coco, yolo, whole, official, train, valid, test = (
-        [path for path in files if _role(path) == role]
-        for role in ("coco", "yolo", "whole", "official", "train", "valid", "test")
-    )
-    if coco and not (yolo or whole or official or train or valid):
-        groups = [[path] for path in coco if not named_part(path)]
-        groups += [
-            [p for p in coco if named_part(p) == part] for part in ("train", "valid", "test")
-        ]
-    elif coco or yolo or whole:
-        groups = [coco + yolo + whole + train + valid]
-    elif official and not train:
-        groups = [official, valid]
-    else:
-        groups = [train, valid or test]
-    chosen = [path for group in groups for path in group]
-    if any(len(group) > 1 for group in groups):
-        raise _ambiguous(chosen)
-    return chosen
-
-# %% ../../nbs/data/load.ipynb #dbdecc80
+# %% ../../nbs/data/load.ipynb #d8236cda
 @contextmanager
 def _collector_paused() -> Iterator[None]:
     "Parsing makes millions of lists, in which the garbage collector would search in vain."
@@ -130,6 +65,10 @@ def _read_matlab(path: Path, adjust: bool) -> tuple[People, str]:
         )
     joints = variables["joints"]
     return read_lsp(joints), "LSP-extended" if is_extended(joints) else "LSP"
+
+
+def _is_coco(content: Any) -> bool:
+    return isinstance(content, dict) and ("annotations" in content or "images" in content)
 
 
 def _read_list(content: Any, path: Path, adjust: bool) -> tuple[People, str]:
@@ -173,29 +112,11 @@ def _read(path: Path, adjust: bool) -> Loaded:
             people, layout = read_newell(path, adjust), "MPII (Newell's HDF5)"
         elif name.endswith(".mat"):
             people, layout = _read_matlab(path, adjust)
-        elif isinstance(content := read_json(path), dict) and {"annotations", "images"} & {
-            *content
-        }:
+        elif _is_coco(content := read_json(path)):
             return read_coco(content, path, adjust)
         else:
             people, layout = _read_list(content, path, adjust)
     return _usable(people, layout, path)
-
-
-def _frames_folder(path: Path, loaded: Loaded) -> Path:
-    "Where a label file's frames are: the usual place, unless another holds more of them."
-    here = Path(os.path.abspath(path.parent))
-    places = [here / "images", here, here.parent / "images"]
-    root = here.parent if here.name.lower() in LABEL_FOLDERS else here
-    if root != here:
-        places = [*reversed(places), root]
-    if loaded.people.box is not None:  # COCO and CVAT name a folder after the file
-        part = path.name.partition(".")[0].removeprefix("person_keypoints_")
-        named = [root / part, root / "images" / part]
-        places = [place for place in named if os.path.isdir(place)] + places
-    frames = loaded.people.frame.tolist() or [*loaded.empty_frames, *loaded.ignored]
-    sample = frames[:: len(frames) // 20 + 1]
-    return max(places, key=lambda place: sum(os.path.exists(place / name) for name in sample))
 
 
 def _load_file(path: Path, adjust: bool, split: Path | None = None) -> Loaded:
@@ -203,125 +124,40 @@ def _load_file(path: Path, adjust: bool, split: Path | None = None) -> Loaded:
     if path.name.lower().endswith(YOLO_ENDINGS):
         return read_yolo(path, adjust)
     loaded = _read(path, adjust)
-    people = replace(loaded.people, folder=_frames_folder(path, loaded))
+    people = replace(loaded.people, folder=frames_folder(path, loaded))
     if split is None:
         return replace(loaded, people=people)
     wanted = _load_file(split, adjust).people
     with reading(split):
         return replace(loaded, people=mark_test(people, wanted), files=(path, split))
 
-# %% ../../nbs/data/load.ipynb #25602cc3
-def _named_from(part: Loaded, folder: Path) -> Loaded:
-    "A set with its frames named from a folder above its own."
-    below, people = Path(os.path.relpath(part.people.folder, folder)).as_posix(), part.people
-    prefix = "" if below == "." else f"{below}/"
-    sizes = {prefix + name: size for name, size in people.sizes.items()}
-    return replace(
-        part,
-        people=replace(
-            people, folder=folder, frame=np.strings.add(prefix, people.frame), sizes=sizes
-        ),
-        empty_frames=tuple(prefix + name for name in part.empty_frames),
-        ignored={prefix + name: boxes for name, boxes in part.ignored.items()},
-        unmeasured=tuple(prefix + name for name in part.unmeasured),
-    )
-
-
-def _refuse_unlike(first: Loaded, other: Loaded) -> None:
-    "Refuse sets that cannot share one table."
-    one, two = first.people, other.people
-    if (one.skeleton.keys, one.skeleton.mirror) != (two.skeleton.keys, two.skeleton.mirror):
-        joints = " against ".join(", ".join(each.skeleton.joints) for each in (one, two))
-        cause = f"have different skeletons ({joints})"
-    elif (one.upright, one.box is None) != (two.upright, two.box is None):
-        cause = f"follow different conventions ({first.layout} against {other.layout})"
-    else:
-        return
-    raise InputError(f"{first.files[0]} and {other.files[0]} {cause}. Name one of them.")
-
-
-def _join(parts: list[Loaded], folder: Path) -> Loaded:
-    "Several sets as one, with their frames named from `folder`."
-    for part in parts[1:]:
-        _refuse_unlike(parts[0], part)
-    parts = [_named_from(part, folder) for part in parts]
-    tables = [part.people for part in parts]
-    scored = [table for table in tables if table.test.any()] or tables
-    columns: dict[str, Any] = {
-        name: np.concatenate([table.columns[name] for table in tables])
-        for name in tables[0].columns
-    }
-    people = replace(
-        tables[0],
-        **columns,
-        normaliser=" or ".join(dict.fromkeys(table.normaliser for table in scored)),
-        sizes={name: size for table in tables for name, size in table.sizes.items()},
-        divisible=all(table.divisible for table in tables),
-    )
-    ignored = {name: boxes for part in parts for name, boxes in part.ignored.items()}
-    empty = {name for part in parts for name in part.empty_frames}
-    if empty:  # two files may list the same frames, and label some each
-        empty -= {*people.frame.tolist(), *ignored}
-    return Loaded(
-        people,
-        layout=" + ".join(dict.fromkeys(part.layout for part in parts)),
-        files=tuple(path for part in parts for path in part.files),
-        skipped=dict(sum((Counter(part.skipped) for part in parts), Counter[str]())),
-        empty_frames=tuple(sorted(empty)),
-        ignored=ignored,
-        unmeasured=tuple(name for part in parts for name in part.unmeasured),
-    )
-
-
+# %% ../../nbs/data/load.ipynb #9fdbc664
 def _load_set(files: list[Path], adjust: bool) -> Loaded:
-    "The files that `_choose` chose."
-    if _role(files[0]) == "official":
+    "The files that `choose_labels` chose."
+    if role_of(files[0]) == "official":
         return _load_file(files[0], adjust, *files[1:])
     parts = [_load_file(path, adjust) for path in files]
     folder = Path(os.path.commonpath([part.people.folder for part in parts]))
-    if _role(files[0]) == "coco":
-        _refuse_copies([_named_from(part, folder) for part in parts])
-    return _join(parts, folder)
-
-
-def _inner_sets(folder: Path) -> list[list[Path]]:
-    "The label files of each subfolder that is a data set."
-    entries = _entries(folder)
-    for path in entries:
-        if not os.path.exists(path):  # it may be a set, and must not be left out in silence
-            raise InputError(f"{path} is a link that leads nowhere.")
-    sets = [_choose(_label_files(path)) for path in entries if os.path.isdir(path)]
-    return [files for files in sets if files]
-
-
-def _refuse_copies(parts: list[Loaded]) -> None:
-    "Refuse sets that share a person: the same frame name and the same place in it."
-    owners: dict[tuple[str, float], Path] = {}
-    for part in parts:
-        places = part.people.centre[:, 0].tolist()
-        for key in zip(part.people.frame.tolist(), places, strict=True):
-            if owners.setdefault(key, part.files[0]) != part.files[0]:
-                raise InputError(
-                    f"{owners[key]} and {part.files[0]} both hold a person in {key[0]}. "
-                    "Name one of their folders."
-                )
+    if role_of(files[0]) == "coco":
+        refuse_copies([named_from(part, folder) for part in parts])
+    return join(parts, folder)
 
 
 def _load(path: Path, adjust: bool) -> Loaded:
     "Whatever a file or a folder holds."
     if not os.path.isdir(path):
-        if _role(path) != "official" or not os.path.exists(path):
+        if role_of(path) != "official" or not os.path.exists(path):
             return _load_set([path], adjust)
-        beside = [file for file in _label_files(path.parent) if _role(file) == "valid"]
-        return _load_set(_choose([path, *beside]), adjust)
-    files = _label_files(path)
-    if chosen := _choose(files):
+        beside = [file for file in label_files(path.parent) if role_of(file) == "valid"]
+        return _load_set(choose_labels([path, *beside]), adjust)
+    files = label_files(path)
+    if chosen := choose_labels(files):
         return _load_set(chosen, adjust)
-    if parts := [_load_set(chosen, adjust) for chosen in _inner_sets(path)]:
-        _refuse_copies(parts)
-        return _join(parts, Path(os.path.abspath(path)))
+    if parts := [_load_set(chosen, adjust) for chosen in inner_sets(path)]:
+        refuse_copies(parts)
+        return join(parts, Path(os.path.abspath(path)))
     if len(files) > 1:
-        raise _ambiguous(files)
+        raise ambiguous(files)
     if not files:
         raise InputError(
             f"{path} holds no labels, such as annot/valid.json, annot/valid.h5, "
@@ -330,7 +166,7 @@ def _load(path: Path, adjust: bool) -> Loaded:
         )
     return _load_set(files, adjust)
 
-# %% ../../nbs/data/load.ipynb #cd4f3f6d
+# %% ../../nbs/data/load.ipynb #9fa10569
 def load_people(
     path: Path,  # a folder or a label file
     adjust: bool = True,  # enlarge the crops, and move MPII's down, as is usual

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .labels import flags, numbers
+from .columns import flags, numbers
 from .people import People
 from ..errors import InputError
 from ..pose.skeleton import MPII

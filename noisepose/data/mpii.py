@@ -11,14 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .people import People
+from ..pose.boxes import GROWTH
 from ..pose.skeleton import MPII
 
 # %% auto #0
-__all__ = ['SIDE', 'HEAD', 'DROP', 'GROWTH', 'mpii_people']
+__all__ = ['SIDE', 'HEAD', 'DROP', 'mpii_people']
 
 # %% ../../nbs/data/mpii.ipynb #20b73694
 SIDE, HEAD, DROP = 200, 25, 15  # pixels for each unit of raw scale
-GROWTH = 1.25
 
 # %% ../../nbs/data/mpii.ipynb #ee508856
 def mpii_people(

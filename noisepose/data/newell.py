@@ -11,10 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .labels import check_size, frame_names, named_test, numbers
-from .mpii import DROP, GROWTH, mpii_people
+from .columns import numbers
+from .labels import check_size
+from .mpii import DROP, mpii_people
+from .names import frame_names, named_test
 from .people import People
 from ..errors import InputError
+from ..pose.boxes import GROWTH
 
 # %% auto #0
 __all__ = ['read_newell']

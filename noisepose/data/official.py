@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from .labels import frame_names, numbers
+from .columns import numbers
 from .mpii import HEAD, mpii_people
+from .names import frame_names
 from .people import People
 from ..errors import InputError
 

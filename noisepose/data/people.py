@@ -88,7 +88,7 @@ class People:
             filled += area
         return groups
 
-# %% ../../nbs/data/people.ipynb #4a32e416
+# %% ../../nbs/data/people.ipynb #28978a5d
 @dataclass(frozen=True)
 class Loaded:
     "The people of a data set, and how they were read. Frames are named as in `People.frame`."
@@ -99,6 +99,4 @@ class Loaded:
     skipped: dict[str, int]  # how many records were left out, by reason
     empty_frames: tuple[str, ...] = ()  # with nobody in them, labelled or not
     ignored: dict[str, NDArray[np.float32]] = field(default_factory=dict)  # (K, 4) boxes by frame
-    unmeasured: tuple[
-        str, ...
-    ] = ()  # YOLO's frames that cannot be opened: their labels are guesses
+    unmeasured: tuple[str, ...] = ()  # YOLO's unreadable frames, whose sizes are guesses

@@ -17,7 +17,8 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
 from .boxed import Annotations, boxed_people, own_skeleton, person_classes
-from .labels import numbers, read_text, reading
+from .columns import numbers
+from .labels import read_text, reading
 from .people import Loaded
 from .yolo_files import label_file, part_frames
 from ..errors import InputError
