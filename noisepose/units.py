@@ -53,6 +53,10 @@ def to_images(
     pixels: NDArray[Any],  # (H, W, 3) or (N, H, W, 3), uint8 or uint16
 ) -> Tensor:  # (N, 3, H, W)
     "Scale pixels to 0..1. The memory stays channels-last, which convolutions prefer."
+    if pixels.dtype not in (np.uint8, np.uint16) or pixels.ndim < 3 or pixels.shape[-1] != 3:
+        raise InputError(
+            f"Pixels must be (H, W, 3) uint8 or uint16, not {pixels.shape} {pixels.dtype}."
+        )
     scaled = np.divide(pixels, np.iinfo(pixels.dtype).max, dtype=np.float32)
     return torch.from_numpy(scaled.reshape(-1, *pixels.shape[-3:])).permute(0, 3, 1, 2)
 

@@ -1,9 +1,11 @@
+import numpy as np
 import pytest
 import torch
 
 from noisepose.errors import InputError
-from noisepose.noise.draws import add_noise, generator_for
+from noisepose.noise.draws import add_noise, generator_for, seed_for
 from noisepose.noise.gaussian import GDiv, GId
+from noisepose.units import to_images
 
 GREY = torch.full((2, 3, 128, 128), 0.5)
 both = pytest.mark.parametrize("noise", [GDiv(), GId()])
@@ -60,3 +62,17 @@ def test_a_noise_that_works_in_place_spoils_nothing():
     images = GREY.clone()
     noisy = add_noise(lambda x, sigma, _: x.add_(sigma), images, 0.25, generator_for(0))
     assert images.equal(GREY) and (noisy == 0.75).all()
+
+
+def test_a_label_from_an_array_names_the_same_draw():
+    assert (
+        seed_for(0, np.str_("a.jpg"), np.int64(7)) == seed_for(0, "a.jpg", 7) == 6543314420851232139
+    )
+
+
+@pytest.mark.parametrize(
+    "pixels", [np.full((4, 5, 3), 200), np.ones((4, 5, 3)), np.ones((4, 3), np.uint8)]
+)
+def test_pixels_of_another_type_are_refused_and_never_turn_black(pixels):
+    with pytest.raises(InputError, match="uint8 or uint16"):
+        to_images(pixels)

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from hashlib import blake2b
 
+import numpy as np
 from torch import Generator, Tensor
 
 from ..errors import InputError
@@ -15,21 +16,23 @@ from ..errors import InputError
 # %% auto #0
 __all__ = ['Noise', 'seed_for', 'generator_for', 'add_noise']
 
-# %% ../../nbs/noise/draws.ipynb #dab6387f
+# %% ../../nbs/noise/draws.ipynb #9b8860c7
 def seed_for(*labels: int | str) -> int:
     "A seed that depends on the labels and on nothing else."
-    digest = blake2b(repr(labels).encode(), digest_size=8).digest()
+    # NumPy's integers and strings equal Python's, but have another `repr`.
+    plain = tuple(label.item() if isinstance(label, np.generic) else label for label in labels)
+    digest = blake2b(repr(plain).encode(), digest_size=8).digest()
     return int.from_bytes(digest, "little") >> 1
 
-# %% ../../nbs/noise/draws.ipynb #9b8860c7
+# %% ../../nbs/noise/draws.ipynb #af34b41a
 def generator_for(*labels: int | str) -> Generator:
     "The generator of one named draw. It is on the CPU, so every device sees the same noise."
     return Generator().manual_seed(seed_for(*labels))
 
-# %% ../../nbs/noise/draws.ipynb #aaedbe60
+# %% ../../nbs/noise/draws.ipynb #b09e36f7
 Noise = Callable[[Tensor, float, Generator], Tensor]
 
-# %% ../../nbs/noise/draws.ipynb #b09e36f7
+# %% ../../nbs/noise/draws.ipynb #6ef62e96
 def add_noise(noise: Noise, images: Tensor, sigma: float, generator: Generator) -> Tensor:
     "Call any noise and check what it returns. Sigma 0 is the clean image."
     if sigma == 0:
