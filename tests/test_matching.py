@@ -7,7 +7,7 @@ from pycocotools.cocoeval import COCOeval
 
 from noisepose.data.load import load_people
 from noisepose.errors import InputError
-from noisepose.pose.matching import MISSED, false_alarms, match_joints, match_people
+from noisepose.pose.matching import MISSED, match_joints, match_people
 from noisepose.pose.oks import DEFAULT_SPREAD, oks, spreads
 from noisepose.pose.skeleton import COCO, MPII, Skeleton, joint_key
 
@@ -88,4 +88,4 @@ def test_the_gate_and_partial_detections():
     assert match([POSE + np.array([41, 0]), POSE * np.nan], [0]).tolist() == [MISSED]
     assert match([sparse, wild], [0]).tolist() == [1]
     assert match([sparse], [0]).tolist() == [0]
-    assert false_alarms(POSE[None], match([POSE], [])).tolist() == [True]
+    assert match([POSE], []).tolist() == []

@@ -16,16 +16,14 @@ from .pckh import relative_errors
 from .skeleton import Skeleton
 
 # %% auto #0
-__all__ = ['GATE', 'MISSED', 'JointMatch', 'match_joints', 'match_people', 'false_alarms']
+__all__ = ['GATE', 'MISSED', 'JointMatch', 'match_joints', 'match_people']
 
 # %% ../../nbs/pose/matching.ipynb #3478e239
 @dataclass(frozen=True)
 class JointMatch:
     "The joints that an estimator and a set of labels have in common."
 
-    pairs: tuple[
-        tuple[int, int], ...
-    ]  # the estimator's index and the labels', in the labels' order
+    pairs: tuple[tuple[int, int], ...]  # (the estimator's index, the labels'), in the labels' order
     scored: tuple[str, ...]  # the common joints that count, as the labels spell them
     only_estimator: tuple[str, ...]
     only_labels: tuple[str, ...]
@@ -90,17 +88,3 @@ def match_people(
     chosen = np.full(len(joints), MISSED, np.intp)
     chosen[people] = np.where(allowed[detections, people], detections, MISSED)
     return chosen
-
-# %% ../../nbs/pose/matching.ipynb #a05d491d
-def false_alarms(
-    found: NDArray[Any],  # (K, J, 2)
-    chosen: NDArray[np.intp],  # from `match_people`
-    ignored: NDArray[Any] | None = None,  # (B, 4), this frame's entry in `Loaded.ignored`
-) -> NDArray[np.bool_]:  # (K,)
-    "Which detections show someone who is not there."
-    boxes = np.empty((0, 4)) if ignored is None else ignored
-    points = found[:, :, None]
-    between = (points >= boxes[:, :2]) & (points <= boxes[:, 2:])
-    inside = np.any(between.all(axis=3), axis=2)
-    excused = 2 * inside.sum(axis=1) >= np.isfinite(found).all(axis=2).sum(axis=1)
-    return np.asarray(~excused & ~np.isin(np.arange(len(found)), chosen))
