@@ -26,7 +26,7 @@ from .progress import Report
 # %% auto #0
 __all__ = ['deal_gpus', 'ClusterPool']
 
-# %% ../../nbs/jobs/cluster.ipynb #4a35f434
+# %% ../../nbs/jobs/cluster.ipynb #3dcbec77
 def deal_gpus(
     visible: str,  # the value of CUDA_VISIBLE_DEVICES, or ""
     count: int,  # of kernels
@@ -35,7 +35,7 @@ def deal_gpus(
     gpus = visible.split(",")
     return [gpus[index % len(gpus)].strip() or None for index in range(count)]
 
-# %% ../../nbs/jobs/cluster.ipynb #8ac1ef52
+# %% ../../nbs/jobs/cluster.ipynb #ec459f58
 class _Kernels(distributed.WorkerPlugin):
     def __init__(self, cwd: Path, threads: int) -> None:
         self.cwd, self.threads = cwd, threads
@@ -64,7 +64,7 @@ def _run_on_worker(run: str, job: Job, folder: Path) -> Outcome:
         raise distributed.Reschedule
     return future.result()
 
-# %% ../../nbs/jobs/cluster.ipynb #64aa614c
+# %% ../../nbs/jobs/cluster.ipynb #7cbdef90
 class _Janitor(distributed.SchedulerPlugin):
     def __init__(self, client: str, run: str) -> None:
         self.client, self.run = client, run
@@ -75,7 +75,7 @@ class _Janitor(distributed.SchedulerPlugin):
             if self.run in scheduler.worker_plugins:
                 scheduler.loop.add_callback(scheduler.unregister_worker_plugin, None, self.run)
 
-# %% ../../nbs/jobs/cluster.ipynb #c1757932
+# %% ../../nbs/jobs/cluster.ipynb #de1327aa
 class ClusterPool:
     "The workers of a Dask scheduler."
 

@@ -11,7 +11,7 @@ from pathlib import Path
 # %% auto #0
 __all__ = ['experiment']
 
-# %% ../../nbs/jobs/experiments.ipynb #d2dad9f3
+# %% ../../nbs/jobs/experiments.ipynb #7653e5e3
 def experiment(name: str) -> Path:
     "A notebook of `nbs/experiments`, in the installed package or in the checkout."
     package = Path(str(files("noisepose")))
