@@ -1,32 +1,138 @@
+import subprocess
+import sys
 from datetime import datetime
+from io import BytesIO
 from pathlib import Path
 
+import numpy as np
+import pytest
+from PIL import ExifTags, Image
 from traitlets import Bunch
 
-from noisepose.explore import explore_photo, explore_study
+from noisepose.errors import InputError
+from noisepose.evaluation.estimator import Estimator
+from noisepose.explore.photo import PhotoExplorer
+from noisepose.explore.picture import Photo
+from noisepose.explore.study import StudyExplorer
+
+STORED = Path(__file__).parent / "stored"
 
 
-def test_the_picture_follows_every_control():
-    upload, sigma, noise, denoiser, message, picture = explore_photo().children
-    seen = [picture.value]
+@pytest.fixture(scope="module")
+def estimator():
+    return Estimator.shipped()
+
+
+@pytest.fixture
+def explorer(estimator):
+    return PhotoExplorer(estimator=estimator)
+
+
+def png(pixels, orientation=1):
+    exif, file = Image.Exif(), BytesIO()
+    exif[ExifTags.Base.Orientation] = orientation
+    Image.fromarray(pixels).save(file, "PNG", exif=exif)
+    return file.getvalue()
+
+
+def upload(explorer, name, content):
+    facts = {"type": "", "size": len(content), "last_modified": datetime.now()}
+    explorer.upload.value = (Bunch(name=name, content=memoryview(content), **facts),)
+    return explorer.picture.value
+
+
+def test_the_picture_follows_every_control(explorer):
+    seen = [explorer.picture.value]
     for control, name, value in [
-        (sigma, "value", 0.4),
-        (noise, "index", 1),
-        (denoiser, "index", 1),
+        (explorer.sigma, "value", 0.4),
+        (explorer.noise, "label", "G-id"),
+        (explorer.denoiser, "label", "Blur"),
+        (explorer.denoiser, "label", "BM3D"),
+        (explorer.across, "value", (20, 80)),
+        (explorer.down, "value", (0, 100)),
     ]:
         setattr(control, name, value)
-        seen.append(picture.value)
-    assert len(set(seen)) == 4
+        seen.append(explorer.picture.value)
+    assert len(set(seen)) == 7 and not explorer.message.value
 
-    file = Bunch(name="<b>.jpg", type="", size=1, content=b"?", last_modified=datetime.now())
-    upload.value = (file,)
-    assert "&lt;b&gt;.jpg" in message.value and picture.value == seen[-1]
+
+def test_a_phone_photo_is_turned_upright_and_earlier_photos_stay(explorer):
+    pixels, first = Photo.portrait().pixels[:400], explorer.picture.value
+    upright = upload(explorer, "image.png", png(pixels))
+    assert upright != first
+    assert upload(explorer, "image.png", png(np.rot90(pixels))) != upright
+    assert upload(explorer, "image.png", png(np.rot90(pixels), orientation=6)) == upright
+    assert len(explorer.choice.options) == 4
+    explorer.choice.value = "Grace Hopper"
+    assert explorer.picture.value == first
+
+
+@pytest.mark.parametrize("content", [b"", b"?", png(Photo.portrait().pixels)[:999]], ids=len)
+def test_a_bad_upload_is_named_and_changes_nothing(explorer, content):
+    before = explorer.picture.value
+    assert upload(explorer, "../<b>.jpg", content) == before
+    assert ">Cannot read ../&lt;b&gt;.jpg: " in explorer.message.value
+    explorer.sigma.value = 0.4
+    assert explorer.picture.value != before and not explorer.message.value
+
+
+def test_odd_photos_and_boxes_are_drawn_or_explained(explorer):
+    for box in [(50, 50), (120, 200)]:
+        explorer.down.value = box
+        assert "box holds too little" in explorer.message.value
+    explorer.denoiser.label = "BM3D"
+    for shape in [(1, 1, 3), (3, 4000, 3), (300, 3, 3)]:
+        upload(explorer, "thin.png", png(np.full(shape, 99, np.uint8)))
+        assert "box holds too little" in explorer.message.value
+    for pixels in [np.full((40, 30), 40_000, np.uint16), np.zeros((12, 12, 4), np.uint8)]:
+        before = explorer.picture.value
+        assert upload(explorer, "odd.png", png(pixels)) != before and not explorer.message.value
+
+
+@pytest.mark.parametrize("size", [100, 1000])
+def test_the_box_stays_on_the_person_in_the_close_up(size):
+    pixels = np.zeros((size, 2 * size, 3), np.uint8)
+    pixels[size // 5 : size // 2, size : size + size // 5] = 255
+    part, box = Photo(pixels, (50, 20, 60, 50)).close_up()
+    y, x = np.nonzero(part[..., 0] > 127)
+    assert max(part.shape) <= 256
+    np.testing.assert_allclose(
+        box, [x.min() - 0.5, y.min() - 0.5, x.max() + 0.5, y.max() + 0.5], atol=0.5
+    )
+
+
+def test_a_folder_is_listed_and_a_damaged_photo_shows_no_other(estimator, tmp_path):
+    with pytest.raises(InputError, match="holds no images"):
+        PhotoExplorer(tmp_path, estimator)
+    (tmp_path / "a.png").write_bytes(png(Photo.portrait().pixels))
+    (tmp_path / "b.png").write_bytes(b"?")
+    explorer = PhotoExplorer(tmp_path, estimator)
+    assert explorer.picture.value and explorer.picture.layout.visibility == "visible"
+    explorer.choice.value = "b.png"
+    explorer.sigma.value = 0.4
+    assert "b.png: it is not" in explorer.message.value
+    assert explorer.picture.layout.visibility == "hidden"
+
+
+def test_a_fault_in_your_own_denoiser_is_shown(estimator):
+    explorer = PhotoExplorer(estimator=estimator, denoisers={"Mine": lambda images, sigma: 1 / 0})
+    with pytest.raises(ZeroDivisionError):
+        explorer.denoiser.label = "Mine"
+    assert "ZeroDivisionError" in explorer.message.value
 
 
 def test_rows_of_a_study_are_compared():
-    names, published, _, picture = explore_study(Path(__file__).parent / "stored/run").children
-    seen = [picture.value]
-    names.value = ("1", "3")
-    seen.append(picture.value)
-    published.value = True
-    assert len({*seen, picture.value}) == 3
+    explorer = StudyExplorer(STORED / "run")
+    seen = [explorer.picture.value]
+    for control in (explorer.rows["3"], explorer.published):
+        control.value = not control.value
+        seen.append(explorer.picture.value)
+    assert len(set(seen)) == 3
+    explorer.rows["1"].value = False
+    assert "Tick from 1 to" in explorer.message.value
+
+
+def test_without_the_extra_the_install_command_is_named():
+    code = "import sys; sys.modules['ipywidgets'] = None; import noisepose.explore.study"
+    failed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert "pip install ipywidgets jupyterlab" in failed.stderr.splitlines()[-1]
