@@ -1,29 +1,64 @@
 # Every target sets up what it needs. `make study ARGS="--rows 1,14"` passes arguments on.
 PYTHON ?= python3
 DATA ?= ../shared/data/mpii
+LAB_FOLDER ?= .
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 install = .venv/bin/uv pip install --quiet --compile-bytecode --python .venv/bin/python --editable
 METADATA := settings.ini setup.py pyproject.toml
 
-.PHONY: study test lab docs bench export
+.PHONY: study lab docs read bench export
+.PHONY: test lint types test-notebooks test-package test-lab test-site
 
 study: .venv/.base
 	@.venv/bin/noisepose run $(ARGS)
 
-test: .venv/.dev
-	bash tests/check.sh
-
+# It opens a copy, so that playing changes no source. An upload is one message, of 10 MB by default.
 lab: .venv/.dev
-	.venv/bin/jupyter lab nbs
+	@cd "$(LAB_FOLDER)" && mkdir -p runs && \
+		{ test -e runs/explore.ipynb || cp "$(CURDIR)/nbs/explore.ipynb" runs; }
+	cd "$(LAB_FOLDER)" && jupyter lab --ServerApp.root_dir=. runs/explore.ipynb \
+		--ServerApp.tornado_settings="{'websocket_max_message_size': 250_000_000}" $(ARGS)
 
+# IN_TEST keeps nbdev from rewriting the package's index, which a test may be reading.
 docs: .venv/.dev .quarto-env
-	micromamba run --prefix ./.quarto-env nbdev-docs --n-workers 1
+	IN_TEST=1 micromamba run --prefix ./.quarto-env nbdev-docs --n-workers 1
+
+# A browser lets the site's search work only if a server sends the pages.
+read: | _docs
+	$(PYTHON) -m http.server --bind 127.0.0.1 --directory _docs $(ARGS)
+
+_docs:
+	$(MAKE) docs
 
 bench: .venv/.dev .peer-env
 	.venv/bin/python nbs/benchmarks/run.py --data "$(DATA)" $(ARGS)
 
 export: .venv/.dev
-	ruff format && nbdev-export && nbdev-clean
+	.venv/bin/ruff format && nbdev-export && nbdev-clean
+
+# Quickest first. Two processes with one thread each beat one with two.
+test: lint types test-notebooks test-package
+test-notebooks test-package test-lab: export OMP_NUM_THREADS = 1
+
+lint: .venv/.dev
+	bash tests/check.sh
+
+types: .venv/.dev
+	.venv/bin/mypy
+
+# The study tests execute the experiments, and `make bench` the benchmarks.
+test-notebooks: .venv/.dev
+	.venv/bin/nbdev-test --n-workers 2 --skip-folder-re '^([_.]|experiments|benchmarks)'
+
+test-package: .venv/.dev
+	.venv/bin/pytest -q -n 2 --dist loadfile
+
+# These two need Chromium: on PATH, or named by CHROMIUM.
+test-lab: .venv/.dev
+	.venv/bin/pytest -q tests/browser/test_lab.py
+
+test-site: docs
+	.venv/bin/pytest -q tests/browser/test_site.py
 
 .venv/bin/uv:
 	$(PYTHON) -m venv .venv

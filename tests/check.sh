@@ -1,7 +1,6 @@
 #!/usr/bin/env bash
-# What `make test` runs, quickest first.
+# What `make lint` runs.
 set -euo pipefail
-export OMP_NUM_THREADS=1 # two processes with one thread each beat one with two
 
 ruff format --check
 ruff check
@@ -23,7 +22,3 @@ done
 
 # An exported cell may use a name that only an unexported one defines.
 find noisepose -name '*.py' -exec ruff check --select F {} +
-mypy
-# The study tests execute the experiments, and `make bench` the benchmarks.
-nbdev-test --n-workers 2 --skip-folder-re '^([_.]|experiments|benchmarks)'
-pytest -q -n 2 --dist loadfile
