@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import io
 import math
+from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, Protocol, cast
 
 import torch
@@ -27,7 +27,7 @@ from .objectives import Objective
 from .recipes import Schedule
 
 # %% auto #0
-__all__ = ['VERSION', 'Stepper', 'Memory', 'Source', 'train']
+__all__ = ['VERSION', 'Stepper', 'Memory', 'Source', 'fetched', 'train']
 
 # %% ../../nbs/training/loop.ipynb #db66986c
 VERSION = 1  # part of the key of every trained network
@@ -147,10 +147,14 @@ class Source(Protocol):
         "A named tuple of tensors on the CPU, of the same shapes at every step."
 
 # %% ../../nbs/training/loop.ipynb #a6ae388d
-def _pinned(batches: Source, step: int) -> Any:
-    "The batch in memory that a GPU can fetch while it computes."
-    batch = batches(step)
-    return type(batch)(*(part.pin_memory() for part in batch))
+def fetched(batches: Source, steps: range, device: torch.device) -> Iterator[Any]:
+    "The batches of `steps`. A GPU's are made ahead, in memory that it can read while it computes."
+
+    def pinned(step: int) -> Any:
+        batch = batches(step)
+        return type(batch)(*(part.pin_memory() for part in batch))
+
+    return ahead(pinned, steps, threads=4) if device.type == "cuda" else map(batches, steps)
 
 # %% ../../nbs/training/loop.ipynb #a95707f0
 def train(
@@ -171,8 +175,7 @@ def train(
 
     with torch.random.fork_rng(devices=[stepper.device] if on_gpu else []):
         network.train()
-        left = range(memory.step, steps)
-        for batch in ahead(partial(_pinned, batches), left, 4) if on_gpu else map(batches, left):
+        for batch in fetched(batches, range(memory.step, steps), stepper.device):
             _seed(seed_for(batches.seed, "dropout", memory.step), stepper.device)
             unread.append(stepper(batch, schedule.rate_at(memory.step, steps)))
             memory.step += 1

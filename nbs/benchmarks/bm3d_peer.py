@@ -1,10 +1,11 @@
-"""Time vapoursynth-bm3dcpu on one frame and one thread, with the search that our BM3D uses.
+"""Time VapourSynth's BM3D on one frame, on one thread or a GPU, with the search that our BM3D uses.
 
 It needs an environment of its own, with Python 3.12:
 
     pip install numpy vapoursynth==77 vapoursynth-bm3dcpu==2.17
-    python bm3dcpu_peer.py FRAME.npy SIGMA [--out DENOISED.npy]
+    python bm3d_peer.py FRAME.npy SIGMA [--gpu] [--out DENOISED.npy]
 
+For --gpu, install vapoursynth-bm3dcuda==2.17 too.
 It prints the seconds that both steps took, without start-up, loading or colour conversion.
 """
 
@@ -18,9 +19,9 @@ OPPONENT = np.array([[1 / 3, 1 / 3, 1 / 3], [1 / 2, 0, -1 / 2], [1 / 4, -1 / 2, 
 
 
 def to_clip(planes):
-    """A clip of one frame that holds these (3, H, W) planes."""
+    """A clip whose every frame holds these (3, H, W) planes."""
     _, height, width = planes.shape
-    blank = vs.core.std.BlankClip(width=width, height=height, format=vs.YUV444PS, length=1)
+    blank = vs.core.std.BlankClip(width=width, height=height, format=vs.YUV444PS, length=4)
     frame = blank.get_frame(0).copy()
     for index, plane in enumerate(planes):
         np.asarray(frame[index])[:] = plane
@@ -31,6 +32,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("frame", help="a .npy file: float32 (3, H, W), RGB in 0..1")
     parser.add_argument("sigma", type=float, help="of the noise, in the same unit")
+    parser.add_argument("--gpu", action="store_true")
     parser.add_argument("--out", help="a .npy file for the denoised frame")
     arguments = parser.parse_args()
     image = np.load(arguments.frame)
@@ -42,8 +44,10 @@ def main():
     # The plug-in takes sigma in 0..255 and multiplies it by 3/4.
     sigmas = 255 * arguments.sigma * 4 / 3 * np.linalg.norm(OPPONENT, axis=1)
     settings = {"sigma": sigmas.tolist(), "block_step": 3, "bm_range": 19, "chroma": True}
-    first = vs.core.bm3dcpu.BM3D(noisy, **settings)
-    second = vs.core.bm3dcpu.BM3D(noisy, ref=first, **settings)
+    plugin = vs.core.bm3dcuda if arguments.gpu else vs.core.bm3dcpu
+    second = plugin.BM3D(noisy, ref=plugin.BM3D(noisy, **settings), **settings)
+    for warm_up in range(1, 4 if arguments.gpu else 1):
+        second.get_frame(warm_up)
 
     start = time.perf_counter()
     frame = second.get_frame(0)
