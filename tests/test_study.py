@@ -16,13 +16,14 @@ from noisepose.denoisers.ffdnet import FFDNet
 from noisepose.errors import InputError
 from noisepose.evaluation import sweep
 from noisepose.evaluation.estimator import Estimator
+from noisepose.evaluation.names import BUILT_IN
 from noisepose.images import read_pixels, write_pixels
 from noisepose.jobs.checkpoints import Checkpoint
 from noisepose.jobs.keys import key_of
 from noisepose.noise.camera import CameraNoise
 from noisepose.study import cells
 from noisepose.study.design import Design
-from noisepose.study.parts import BUILT_IN, Part
+from noisepose.study.parts import Part
 from noisepose.study.plan import Plan
 from noisepose.study.profiles import profile_settings
 from noisepose.study.rows import STUDY_ROWS, Row

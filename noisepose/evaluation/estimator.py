@@ -5,6 +5,7 @@
 # %% ../../nbs/evaluation/estimator.ipynb #63aa835e
 from __future__ import annotations
 
+import hashlib
 import json
 from collections.abc import Callable, Mapping
 from copy import deepcopy
@@ -22,11 +23,11 @@ from torch import Tensor, nn
 
 from ..data.people import People
 from ..errors import InputError
-from ..jobs.store import write_atomically
+from ..files import write_atomically
 from ..models.hourglass import Hourglass
 from ..models.hrnet import HRNet
 from ..models.inference import for_inference, is_ours, to_onnx
-from ..pose.crops import Resampler
+from ..pose.crops import Resampler, cropper
 from ..pose.heatmaps import decode, stacks_of
 from ..pose.skeleton import Skeleton
 from ..weights import load_weights, save_weights
@@ -60,12 +61,8 @@ class Reading:
 
     def croppers(self, people: People, frame_size: tuple[int, int]) -> list[Resampler]:
         "What cuts these people out of their frame."
-        pitches = self.sides(people).astype(float) / self.crop_size
-        corners = people.centre - pitches[:, None] * (np.array(self.shape) - 1) / 2
-        return [
-            Resampler(frame_size, corner, pitch, self.shape, self.antialias)
-            for corner, pitch in zip(corners, pitches.tolist(), strict=True)
-        ]
+        squares = zip(people.centre, self.sides(people), strict=True)
+        return [cropper(frame_size, *square, self.shape, self.antialias) for square in squares]
 
 # %% ../../nbs/evaluation/estimator.ipynb #fdf28a32
 def _built_in(name: str, size: dict[str, Any]) -> nn.Module:
@@ -119,6 +116,14 @@ class Estimator:
     @cached_property
     def _run(self) -> Callable[[Tensor], Any]:
         return for_inference(self.network, self.reading.crop_size)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        "A hash of the weights, the joints and the reading, whichever file or device they are on."
+        digest = hashlib.sha256(json.dumps([self.skeleton.joints, asdict(self.reading)]).encode())
+        for _, tensor in sorted(self.network.state_dict().items()):
+            digest.update(tensor.float().cpu().numpy().tobytes())
+        return digest.hexdigest()
 
     @property
     def _mirror(self) -> list[int] | None:

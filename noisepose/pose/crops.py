@@ -78,11 +78,12 @@ class Resampler:
 def cropper(
     frame_size: tuple[int, int],  # width, height
     centre: NDArray[Any],
-    side: float,
-    size: int,  # of the crop, in its own pixels
+    side: float,  # the longer one, if the crop is not square
+    size: int | tuple[int, int],  # of the crop, in its own pixels; or its width and height
     antialias: bool = True,
 ) -> Resampler:
     "The resampler that cuts one person's square out of a frame."
-    pitch = float(side) / size
-    first = np.asarray(centre, float) - pitch * (size - 1) / 2
-    return Resampler(frame_size, first, pitch, (size, size), antialias)
+    shape = size if isinstance(size, tuple) else (size, size)
+    pitch = float(side) / max(shape)
+    first = np.asarray(centre, float) - pitch * (np.array(shape) - 1) / 2
+    return Resampler(frame_size, first, pitch, shape, antialias)

@@ -12,8 +12,8 @@ from functools import cached_property
 from ..denoisers.interface import Denoiser
 from ..evaluation import sweep
 from ..evaluation.estimator import Estimator
+from ..evaluation.stored import Cells, sweep_into
 from ..evaluation.sweep import Condition, Setup
-from ..jobs.checkpoints import Checkpoint
 from ..jobs.keys import key_of
 from ..jobs.store import Store
 from .artefacts import Denoising, ModelRecipe, Recipe
@@ -98,13 +98,11 @@ def measure(trial: Trial, others: Sequence[Trial], sigmas: Sequence[float], stor
         return
     for recipe in trial.needs:
         recipe.make(store)
-    with store.lock(f"sweep/{trial.images_key}"):
-        alike = [other for other in others if other.images_key == trial.images_key]
+    alike = [other for other in others if other.images_key == trial.images_key]
+
+    def missing() -> Cells:
         ready = [other for other in alike if all(need.is_made(store) for need in other.needs)]
-        cells = _cells([trial, *ready], sigmas, store)
-        request = key_of(trial.images_key, sorted({t.setup_key for t in [trial, *alike]}), sigmas)
-        checkpoint = Checkpoint(store.scratch("sweep", request))
-        people, sizes = trial.cohort.people, trial.cohort.sizes
-        for key, found in sweep.sweep(people, sizes, cells, checkpoint).items():
-            store.make("predictions", key, found.save)
-        store.drop_scratch("sweep", request)
+        return _cells([trial, *ready], sigmas, store)
+
+    request = key_of(trial.images_key, sorted({t.setup_key for t in [trial, *alike]}), sigmas)
+    sweep_into(store, trial.images_key, request, trial.cohort.people, trial.cohort.sizes, missing)

@@ -14,6 +14,7 @@ from ..data.people import Loaded, People
 from ..data.splits import Split, split
 from ..data.survey import Survey, survey
 from ..errors import InputError
+from ..evaluation.arguments import limited
 from ..jobs.keys import key_of
 from ..jobs.store import Store
 from .settings import Settings
@@ -109,8 +110,7 @@ def open_dataset(
     elif settings.data.test:
         scored, facts["Test data"] = parts.validation, "the validation people"
     count = len(scored)
-    if 0 < limit < count:
-        scored = scored[[i * count // limit for i in range(limit)]]
+    scored = limited(scored, limit)
     test = _cohort(scored, frames)
     if elsewhere:
         _check_apart(test, [train, validation], settings.data.test)

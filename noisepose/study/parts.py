@@ -7,47 +7,17 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 from torch import nn
 
-from ..errors import InputError, unknown
-from ..jobs.keys import key_of
-from ..jobs.plugins import is_plugin, load_part, source_key
-from ..noise import camera
+from ..errors import InputError
+from ..evaluation.names import built, find_part
 
 # %% auto #0
-__all__ = ['BUILT_IN', 'is_camera', 'Part']
+__all__ = ['Part']
 
 # %% ../../nbs/study/parts.ipynb #9d847a77
-BUILT_IN = {
-    "noise": {
-        "g-div": "noise.gaussian:GDiv",
-        "g-id": "noise.gaussian:GId",
-        "mixed": "noise.unseen:Mixed",
-        "shot": "noise.unseen:Shot",
-        "impulse": "noise.unseen:Impulse",
-        "correlated": "noise.unseen:Correlated",
-        "jpeg": "noise.unseen:Jpeg",
-    },
-    "network": {"hourglass": "models.hourglass:Hourglass", "hrnet": "models.hrnet:HRNet"},
-    "denoiser": {
-        "ffdnet": "denoisers.ffdnet:FFDNet",
-        "bm3d": "denoisers.bm3d:BM3D",
-        "pypi-bm3d": "denoisers.bm3d_pypi:PyPIBM3D",
-        "blur": "denoisers.blur:Blur",
-    },
-    "loss": {},
-}
-
-# %% ../../nbs/study/parts.ipynb #a663b26d
-def is_camera(name: str) -> bool:
-    "Whether a noise's name is a file from `noisepose fit-noise`."
-    return name.lower().endswith(".json")
-
-# %% ../../nbs/study/parts.ipynb #8c6f47bf
 @dataclass(frozen=True)
 class Part:
     "A named part, and the arguments that it is built with."
@@ -59,23 +29,11 @@ class Part:
 
     @classmethod
     def named(cls, kind: str, name: str, **options: Any) -> Part:
-        if is_plugin(name):
-            if not callable(definition := load_part(name)):
-                raise InputError(f"{name} cannot be a {kind}: it is neither function nor class.")
-            return cls(name, source_key(name), definition, options)
-        if kind == "noise" and is_camera(name):
-            measured = camera.CameraNoise.load(Path(name))
-            return cls(name, key_of(camera.VERSION, measured), measured)
-        if name not in BUILT_IN[kind]:
-            raise unknown(kind, name, [*BUILT_IN[kind], "file.py:name"])
-        module, _, attribute = BUILT_IN[kind][name].partition(":")
-        home = import_module(f"noisepose.{module}")
-        return cls(name, f"{name} {home.VERSION}", getattr(home, attribute), options)
+        return cls(name, *find_part(kind, name), options)
 
     def function(self) -> Any:
         "A noise or a denoiser, ready to call."
-        is_class = isinstance(self.definition, type)
-        return self.definition(**self.options) if is_class else self.definition
+        return built(self.definition, **self.options)
 
     def network(self, joints: int) -> nn.Module:
         "A new pose network."
