@@ -89,11 +89,15 @@ def _denoise(given: Namespace) -> int:
 
 
 def _predict(given: Namespace) -> int:
+    from noisepose.evaluation.calibration import SHIPPED_CALIBRATION, Calibration
     from noisepose.evaluation.estimator import Estimator
     from noisepose.report.predict import predict_files
 
     estimator = Estimator.load(given.model) if given.model else Estimator.shipped()
-    print(json.dumps(predict_files(given.images, estimator, given.out, given.box), indent=1))
+    file = given.calibration or (None if given.model else SHIPPED_CALIBRATION)
+    regions = Calibration.load(file, estimator) if file else None, given.coverage
+    found = predict_files(given.images, estimator, given.out, given.box, *regions)
+    print(json.dumps(found, indent=1))
     return 0
 
 
@@ -207,7 +211,9 @@ def parser() -> ArgumentParser:
     add("--sigma", type=float, metavar="S", required=True, help="of the noise, for images in 0..1")
     add("--preset", choices=["quality", "paper"], default="quality", help="default: quality")
 
-    add = command(_predict, "find people's joints in photos; prints JSON and draws overlays")
+    add = command(
+        _predict, "find joints and their regions in photos; prints JSON and draws overlays"
+    )
     add("images", type=_path, nargs="+", metavar="IMAGE", help="a photo or a folder of them")
     add(
         "--box",
@@ -217,6 +223,14 @@ def parser() -> ArgumentParser:
         help="around a person, in pixels; may be repeated (default: the whole photo)",
     )
     add("--model", type=_path, metavar="M", help="a checkpoint (default: the shipped model)")
+    add("--calibration", type=_path, metavar="FILE", help="that model's, as an audit writes it")
+    add(
+        "--coverage",
+        type=float,
+        default=90,
+        metavar="PERCENT",
+        help="how often a region holds its joint (default: %(default)s)",
+    )
     add(
         "--out",
         type=_path,

@@ -16,6 +16,7 @@ from label_files import coco_to_yolo
 from noisepose.denoisers.ffdnet import FFDNet
 from noisepose.errors import InputError
 from noisepose.evaluation import estimator, sweep
+from noisepose.evaluation.calibration import Calibration
 from noisepose.evaluation.estimator import Estimator, Reading
 from noisepose.evaluation.scores import Score
 from noisepose.hardware import with_threads
@@ -61,6 +62,23 @@ def test_the_notebook_recommends_a_blur_and_leaves_its_files(data, tmp_path):
     page = (tmp_path / "report.html").read_text("utf-8")
     assert "one dangerous error in a million hours" in page and "<dt>seed</dt>" in page
     assert not re.search(r'(src|href)="(?!data:|#)', page)
+
+
+def test_every_kind_of_estimator_gets_regions_and_a_calibration(data, tmp_path):
+    findings = audited(data, tmp_path, "heatmaps", "oblong", "whole", "blind", sigmas="0,0.1")
+    write_report(findings)
+    scores = pd.read_csv(tmp_path / "scores.csv").set_index(["setup", "sigma"])
+    seeing, blind = scores.drop("dots.blind", level=0), scores.loc["dots.blind"]
+    assert seeing.coverage.between(82, 100).all() and (seeing.dont_know < 15).all()
+    assert scores.region_pixels["plain", 0] < min(1, scores.region_pixels["plain", 0.1])
+    assert (blind.dont_know == 100).all() and blind.coverage.isna().all()
+    assert np.median(findings.audit.gauged[0.1].joints[:, 0, 0]) == pytest.approx(0.1, rel=0.1)
+    hashed = findings.entries["plain"].candidate.model.hashed
+    assert Calibration.load(tmp_path / "calibrations/plain.safetensors", hashed).body.all()
+
+
+def test_a_few_videos_are_too_few_for_regions(data, tmp_path):
+    assert (audited(data, tmp_path, group=r"video\d+", sigmas=0).scores.dont_know == 100).all()
 
 
 def test_every_kind_of_estimator_finds_the_labels(data, tmp_path):
@@ -125,7 +143,7 @@ def test_later_faults_are_named(data, tmp_path):
         ({"require": 150}, "require: .* 100"),
         ({"require": float("nan")}, "require"),
         ({"sigmas": "25"}, "give 0.098"),
-        ({"noise": "gdiv"}, "unlike gdiv"),
+        ({"noise": "gdiv"}, "Did you mean g-div"),
         ({"models": "pose.pt"}, "unlike pose.pt"),
         ({"models": "absent.onnx"}, "Cannot read absent.onnx"),
         ({"group": "("}, "must be 'folder' or a pattern"),
@@ -183,7 +201,7 @@ def test_only_new_work_is_done_and_new_weights_are_noticed(data, tmp_path, monke
             data, tmp_path, models=f"{tmp_path}/mine.py:model", sigmas=sigmas, limit=4
         )
         scores.append(findings["plain", 0].score.value)
-    assert (swept, scores) == ([1, 1, 0, 1], [100, 100, 100, 0])
+    assert (swept, scores) == ([2, 2, 0, 1], [100, 100, 100, 0])  # with the noise gauge
 
 
 def test_names_stay_text_and_nothing_non_commercial_is_loaded(tmp_path, monkeypatch):

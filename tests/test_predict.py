@@ -1,12 +1,15 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
+from matplotlib.cbook import get_sample_data
 from PIL import Image
 
 from noisepose.cli import main
 from noisepose.data.figures import draw_figure
 from noisepose.data.load import load_people
+from noisepose.evaluation.calibration import SHIPPED_CALIBRATION
 from noisepose.evaluation.estimator import Estimator
 from noisepose.evaluation.locate import locate
 from noisepose.evaluation.scores import pckh
@@ -33,7 +36,7 @@ def test_a_photo_gives_the_same_joints_however_it_is_saved(tmp_path, capsys):
     photo.rotate(90, expand=True).save(tmp_path / "in/turned.png", exif=turned)
     answers = predict(capsys, tmp_path, tmp_path / "in")
     assert [answer["people"] for answer in answers] == [answers[0]["people"]] * 4
-    assert set(answers[0]["people"][0]["joints"]["left_wrist"]) == {"x", "y", "score"}
+    assert set(answers[0]["people"][0]["joints"]["left_wrist"]) == {"x", "y", "score", "radius"}
     assert {str(file) for file in (tmp_path / "poses").iterdir()} == {a["overlay"] for a in answers}
     assert len({answer["overlay"] for answer in answers}) == 4
 
@@ -45,6 +48,8 @@ def test_a_photo_gives_the_same_joints_however_it_is_saved(tmp_path, capsys):
         (["--box", "50,50,20,90"], "in pixels"),
         (["--box", "0,0,nan,90"], "in pixels"),
         (["--box", "100,0,150,90"], "outside the 80 x 96"),
+        (["--coverage", "0.9"], "percentage from 50"),
+        (["--calibration", "absent.safetensors"], "absent.safetensors"),
         (["absent.jpg"], "absent.jpg"),
         (["--model", "absent.safetensors"], "absent.safetensors"),
     ],
@@ -53,6 +58,28 @@ def test_wrong_input_is_named_and_nothing_is_written(tmp_path, capsys, arguments
     Image.fromarray(PIXELS).save(tmp_path / "a.png")
     assert cause in predict(capsys, tmp_path, tmp_path / "a.png", *arguments)
     assert not (tmp_path / "poses").exists()
+
+
+def test_regions_grow_with_the_coverage_until_nothing_can_be_promised(tmp_path, capsys):
+    photo = get_sample_data("grace_hopper.jpg", asfileobj=False)
+    half, most, nearly_all = (
+        predict(capsys, tmp_path, photo, "--box=0,0,512,1040", "--coverage", asked)[0]["people"][0]
+        for asked in (50, 90, 99.9)
+    )
+    assert 0 < half["joints"]["neck"]["radius"] < most["joints"]["neck"]["radius"]
+    assert (np.ptp(half["body"], axis=0) < np.ptp(most["body"], axis=0)).all()
+    assert (most["coverage"], most["dont_know"]) == (90, None)
+    assert nearly_all["body"] is nearly_all["joints"]["neck"]["radius"] is None
+    assert "too few" in nearly_all["dont_know"]
+
+
+def test_another_model_never_gets_the_shipped_regions(tmp_path, capsys):
+    Image.fromarray(PIXELS).save(tmp_path / "a.png")
+    other = tmp_path / "a.png", "--model", Path(__file__).parent / "stored/estimator.safetensors"
+    [person] = predict(capsys, tmp_path, *other)[0]["people"]
+    assert person["body"] is None and "no calibration" in person["dont_know"]
+    refusal = predict(capsys, tmp_path, *other, "--calibration", SHIPPED_CALIBRATION)
+    assert "another estimator" in refusal
 
 
 def test_the_shipped_model_finds_real_people_from_their_boxes(shared):

@@ -31,6 +31,7 @@ class Located:
     joints: NDArray[np.float32]  # (N, J, 2) in the picture
     confidence: NDArray[np.float32]  # (N, J), the heatmap's peak: near 1 when sure, near 0 when not
     heatmaps: Tensor  # (N, J, cells, cells), over each person's crop
+    sides: NDArray[np.float32]  # (N,) of those crops, in the picture
 
 # %% ../../nbs/evaluation/locate.ipynb #93c6ce13
 def _checked(boxes: ArrayLike, size: tuple[int, int]) -> NDArray[Any]:
@@ -63,4 +64,5 @@ def locate(
     crops = [cropper(size, *square, *how)(image) for square in zip(centres, sides, strict=True)]
     heatmaps = estimator.heatmaps(torch.stack(crops)).cpu()
     points, peaks = decode(heatmaps, estimator.reading.refine)
-    return Located(corners, to_frame(points.numpy(), centres, sides), peaks.numpy(), heatmaps)
+    joints = to_frame(points.numpy(), centres, sides)
+    return Located(corners, joints, peaks.numpy(), heatmaps, sides)

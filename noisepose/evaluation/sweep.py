@@ -97,8 +97,9 @@ class Scene:
         return torch.stack(crops).permute(0, 3, 1, 2)
 
     def bounds(self, name: str, setups: list[Setup]) -> Bounds | None:
-        "The part of a frame that these setups read; `None` for all of it."
-        if any(isinstance(setup.estimator, FrameEstimator) for setup in setups):
+        "The part of a frame that these setups read behind a denoiser; `None` for all of it."
+        setups = [setup for setup in setups if setup.denoiser is not None]
+        if not setups or any(isinstance(setup.estimator, FrameEstimator) for setup in setups):
             return None
         people, readings = self.people[name], [setup.estimator.reading for setup in setups]
         # The resampler reads up to one pixel of the crop past its edge.

@@ -12,16 +12,17 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.patches import Rectangle
+from matplotlib.patches import Circle, Polygon, Rectangle
 from matplotlib.patheffects import withStroke
 from numpy.typing import ArrayLike
 
 from ..data.people import People
+from ..evaluation.regions import Regions
 from ..images import read_pixels
 from ..pose.skeleton import Skeleton, joint_key
 
 # %% auto #0
-__all__ = ['STYLES', 'draw_pose', 'add_side_legend', 'draw_sheet']
+__all__ = ['STYLES', 'draw_pose', 'add_side_legend', 'draw_regions', 'draw_sheet']
 
 # %% ../../nbs/report/overlays.ipynb #fa3a6fa9
 STYLES: dict[str, dict[str, Any]] = {
@@ -71,6 +72,27 @@ def add_side_legend(figure: Figure) -> None:
     figure.legend(handles=handles, loc="outside lower center", ncols=2, frameon=False)
 
 # %% ../../nbs/report/overlays.ipynb #5c00718d
+def draw_regions(ax: Axes, skeleton: Skeleton, regions: Regions, width: float = 0.8) -> None:
+    "Draw everyone's regions. The limits of the axes stay as they are."
+    edge = [withStroke(linewidth=2 * width, foreground="black", alpha=0.5)]
+    line: dict[str, Any] = {"fill": False, "linewidth": width, "path_effects": edge}
+    text: dict[str, Any] = {"color": "white", "ha": "center", "va": "center", "clip_on": True}
+    text["path_effects"] = [withStroke(linewidth=2.5, foreground="black")]
+    for person, (joints, radii) in enumerate(zip(regions.joints, regions.radii, strict=True)):
+        if (outline := regions.outline(person)) is not None:
+            ax.add_artist(Polygon(outline, color="#f0e442", **line))
+        if not regions.answered[person].any():
+            x, y = np.nanmean(joints, axis=0)
+            ax.text(x, y, "don't know", fontsize=14, **text)
+            continue
+        for name, (x, y), radius in zip(skeleton.joints, joints, radii, strict=True):
+            if np.isfinite(radius):
+                look = {key: STYLES[_side(name)][key] for key in ("color", "linestyle")}
+                ax.add_artist(Circle((x, y), radius, **line, **look))
+            else:
+                ax.text(x, y, "?", fontsize=14, **text)
+
+# %% ../../nbs/report/overlays.ipynb #cf32eb4a
 def _draw_person(ax: Axes, people: People, row: int) -> None:
     name, (x, y), side = str(people.frame[row]), people.centre[row], float(people.side[row])
     pixels = read_pixels(people.folder / name, upright=people.upright)
@@ -89,7 +111,7 @@ def _draw_person(ax: Axes, people: People, row: int) -> None:
     title = name if len(name) <= 30 else f"...{name[-27:]}"
     ax.set_title(title, fontsize=8, parse_math=False)
 
-# %% ../../nbs/report/overlays.ipynb #f188255f
+# %% ../../nbs/report/overlays.ipynb #2eb9f06a
 def draw_sheet(
     people: People,
     count: int = 24,  # people, spread evenly over the table

@@ -6,12 +6,11 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count, product
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 import torch
@@ -20,24 +19,29 @@ from ..data.people import People
 from ..errors import InputError
 from ..evaluation import sweep
 from ..evaluation.estimator import Estimator, marks
+from ..evaluation.names import built, find_part
 from ..evaluation.own import FrameEstimator
 from ..evaluation.predictions import Predictions
 from ..evaluation.provenance import provenance
+from ..evaluation.stored import Cells, sweep_into
 from ..evaluation.sweep import Condition, Setup
-from ..jobs.checkpoints import Checkpoint
+from ..files import write_atomically
 from ..jobs.keys import key_of
 from ..jobs.plugins import is_plugin
-from ..jobs.store import Store, write_atomically
+from ..jobs.store import Store
+from ..noise import estimate
+from ..noise.draws import Noise
 from ..pose import crops, heatmaps
 from . import remedy
-from .candidates import Candidate, open_denoiser, open_estimator, open_noise
+from .candidates import Candidate, Model, open_denoiser
+from .gauge import Gauge
 from .latency import latency
 from .request import DENOISERS, Request
 from .sample import Sample
 from ..training import batches, loop, patches
 
 # %% auto #0
-__all__ = ['TUNED', 'Cell', 'Entry', 'Audit']
+__all__ = ['TUNED', 'Cell', 'GAUGE', 'Entry', 'Audit']
 
 # %% ../../nbs/safety/audit.ipynb #72584dc4
 TUNED = "fine-tuned"
@@ -76,6 +80,7 @@ class Entry:
 
 # %% ../../nbs/safety/audit.ipynb #d42fad36
 Cell = tuple[str, float]  # an entry's name and a sigma
+GAUGE = "/gauge"  # no entry has this name, since no file has
 
 # %% ../../nbs/safety/audit.ipynb #4bba8c5a
 class Audit:
@@ -83,25 +88,25 @@ class Audit:
 
     def __init__(self, request: Request) -> None:
         self.request, self.store = request, Store(request.out / "artefacts")
-        self.noise, self.noise_key = open_noise(request.noise)
+        self.noise_key, definition = find_part("noise", request.noise)
+        self.noise: Noise = built(definition)
         self.denoisers = {name: open_denoiser(name, request.ffdnet) for name in request.denoisers}
-        opened = [open_estimator(model)[0] for model in request.models]
-        seen = {mark for ours in opened if isinstance(ours, Estimator) for mark in ours.trained_on}
+        models = dict(zip(_names(request.models), map(Model.open, request.models), strict=True))
+        ours = [m.estimator for m in models.values() if isinstance(m.estimator, Estimator)]
+        seen = {mark for estimator in ours for mark in estimator.trained_on}
         self.sample = Sample.open(request, self.store.root / "frames.json", seen)
-        self.models = dict(zip(_names(request.models), request.models, strict=True))
-        self.start = self._start() if request.fine_tune else None
+        self.start = self._start(models) if request.fine_tune else None
         people, known = self.sample.people, set(self.sample.people.skeleton.keys)
         if self.start and not known & set(self.start[1].skeleton.keys):
-            del self.models[
-                self.start[0]
-            ]  # it can be tuned to these joints, but not scored on them
-        self.given = [Candidate.of(name, model, people) for name, model in self.models.items()]
+            del models[self.start[0]]  # it can be tuned to these joints, but not scored on them
+        self.given = [Candidate.of(name, model, people) for name, model in models.items()]
 
-    def _start(self) -> tuple[str, Estimator, str]:
+    @staticmethod
+    def _start(models: Mapping[str, Model]) -> tuple[str, Estimator, str]:
         "The first of our own models that was given: its name, itself and its hash."
-        for name, model in self.models.items():
-            if model == "shipped" or model.lower().endswith(".safetensors"):
-                return name, *cast(tuple[Estimator, str], open_estimator(model))
+        for name, model in models.items():
+            if isinstance(model.estimator, Estimator) and not is_plugin(model.given):
+                return name, model.estimator, model.hashed
         raise InputError(
             "Only our own models can be fine-tuned. Add a checkpoint, or `--model shipped`, "
             "which is for research only."
@@ -131,7 +136,7 @@ class Audit:
         weights = self.store.make("model", key, build) / "weights.safetensors"
         with write_atomically(copy := request.out / f"{TUNED}.safetensors") as draft:
             draft.write_bytes(weights.read_bytes())
-        tuned = Candidate.of(TUNED, str(copy), self.sample.people)
+        tuned = Candidate.of(TUNED, Model.open(str(copy)), self.sample.people)
         return [replace(tuned, source=f"{tuned.source}; {request.fine_tune:,} steps from {name}")]
 
     @cached_property
@@ -154,37 +159,50 @@ class Audit:
     def condition(self, sigma: float) -> Condition:
         return Condition(self.noise, sigma, self.request.seed, draws=self.sample.frames.digests)
 
-    def _measure(self, people: People, entries: Iterable[Entry]) -> dict[Cell, Predictions]:
+    def _measure(
+        self,
+        people: People,
+        setups: Mapping[str, tuple[Setup, str]],  # by name, with their keys
+    ) -> dict[Cell, Predictions]:
         data, store = self.sample.frames.fingerprint(people), self.store
         versions = sweep.VERSION, crops.VERSION, heatmaps.VERSION
         conditions = {sigma: self.condition(sigma) for sigma in self.request.sigmas}
-        keys, missing = {}, {}
-        with store.lock(f"sweep/{data}"):
-            for entry, sigma in product(entries, conditions):
-                noise = (sigma, self.noise_key, self.request.seed) if sigma else "clean"
-                key = keys[entry.name, sigma] = key_of(versions, data, entry.key, noise)
-                if not store.find("predictions", key):
-                    missing[key] = entry.setup, conditions[sigma]
-            asked = key_of(sorted(keys.values()))
-            checkpoint = Checkpoint(store.scratch("sweep", asked))
-            how = checkpoint, torch.get_num_threads()
-            for key, found in sweep.sweep(people, self.sample.frames.sizes, missing, *how).items():
-                store.make("predictions", key, found.save)
-            store.drop_scratch("sweep", asked)
+        keys, cells = {}, {}
+        for (name, (setup, setup_key)), sigma in product(setups.items(), conditions):
+            noise = (sigma, self.noise_key, self.request.seed) if sigma else "clean"
+            key = keys[name, sigma] = key_of(versions, data, setup_key, noise)
+            cells[key] = setup, conditions[sigma]
+
+        def missing() -> Cells:
+            return {key: cell for key, cell in cells.items() if not store.find("predictions", key)}
+
+        asked, sizes = key_of(sorted(cells)), self.sample.frames.sizes
+        sweep_into(store, data, asked, people, sizes, missing, torch.get_num_threads())
         return {cell: Predictions.load(store.root / "predictions" / k) for cell, k in keys.items()}
+
+    @cached_property
+    def _measured(self) -> dict[Cell, Predictions]:
+        setups = {name: (entry.setup, entry.key) for name, entry in self.entries.items()}
+        setups[GAUGE] = Setup(Gauge(), "frame"), key_of("gauge", estimate.VERSION)
+        return self._measure(self.sample.people, setups)
 
     @cached_property
     def predictions(self) -> dict[Cell, Predictions]:
         "Every entry at every sigma, in the estimator's own order of joints."
-        return self._measure(self.sample.people, self.entries.values())
+        return {cell: made for cell, made in self._measured.items() if cell[0] != GAUGE}
+
+    @property
+    def gauged(self) -> dict[float, Predictions]:
+        "The noise that a `Gauge` finds in the frames at each sigma."
+        return {sigma: self._measured[GAUGE, sigma] for sigma in self.request.sigmas}
 
     @cached_property
     def phantoms(self) -> dict[Cell, int]:
         "How many people each estimator of whole frames finds in the frames that show nobody."
-        entries = [entry for entry in self.entries.values() if entry.detects]
-        if not (entries and self.sample.empty_frames):
+        setups = {name: (e.setup, e.key) for name, e in self.entries.items() if e.detects}
+        if not (setups and self.sample.empty_frames):
             return {}
-        found = self._measure(self.sample.vacancies, entries)
+        found = self._measure(self.sample.vacancies, setups)
         return {cell: int(np.isfinite(p.confidence).any(1).sum()) for cell, p in found.items()}
 
     @cached_property

@@ -16,13 +16,17 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ..errors import InputError
+from ..evaluation.calibration import Calibration
 from ..evaluation.predictions import Predictions
 from ..evaluation.scores import Score, Scorer, hits, joint_groups
+from ..evaluation.sightings import Sightings
 from ..pose.matching import match_joints
 from ..pose.oks import oks
 from ..pose.pckh import relative_errors
 from .audit import Audit, Cell, Entry
+from .coverage import Coverage, cross_fitted, truth_for
 from .decision import Decision, Limit, decide
+from .gauge import sightings
 
 # %% auto #0
 __all__ = ['PERCENTILES', 'Finding', 'Findings']
@@ -99,6 +103,30 @@ class Findings:
     def curve(self, name: str) -> dict[float, Score]:
         return {sigma: self[name, sigma].score for sigma in self.request.sigmas}
 
+    def _labelled_sightings(self, name: str) -> tuple[Sightings, NDArray[Any], NDArray[Any]]:
+        "An entry's people at one sigma after another, with their labels and groups."
+        audit, sigmas = self.audit, self.request.sigmas
+        seen = [sightings(audit.predictions[name, s], audit.gauged[s], self.people) for s in sigmas]
+        truth = truth_for(self.entries[name].candidate.estimator.skeleton, self.people)
+        rows = np.tile(np.arange(len(truth)), len(sigmas))
+        return Sightings.joined(seen), truth[rows], self.people.frame[rows]
+
+    def calibration(self, name: str) -> Calibration:
+        "An entry's calibration on all the people, for use on others."
+        return Calibration.fit(*self._labelled_sightings(name), bands=len(self.request.sigmas))
+
+    @cached_property
+    def coverage(self) -> dict[Cell, Coverage]:
+        "Of 90% regions from each estimator's confidence, calibrated on the other groups."
+        found, sigmas, count = {}, self.request.sigmas, len(self.people)
+        for name in self.entries:
+            seen, truth, groups = self._labelled_sightings(name)
+            regions = cross_fitted(seen, truth, groups, bands=len(sigmas))
+            for number, sigma in enumerate(sigmas):
+                rows = slice(number * count, (number + 1) * count)
+                found[name, sigma] = Coverage.of(regions[rows], truth[rows], self.scorer)
+        return found
+
     @cached_property
     def decision(self) -> Decision:
         sigmas = self.request.noise_range
@@ -157,6 +185,7 @@ class Findings:
                 "oks": found.oks.value,
                 "confident_errors": found.confident_errors.value,
                 **{f"pixels_{p}": e for p, e in zip(PERCENTILES, found.pixels, strict=True)},
+                **self.coverage[name, sigma].columns,
                 "missed_people": found.missed,
                 "not_finite": found.not_finite,
                 "found_in_empty_frames": self.audit.phantoms.get((name, sigma)),

@@ -16,7 +16,7 @@ from ..pose.crops import to_box
 from ..report.curves import STYLE, Chart, Curve, Panel, plot_curves
 from ..report.overlays import draw_pose
 from .findings import Findings
-from .request import DENOISERS, GAUSSIANS
+from .request import DENOISERS
 from ..units import to_pixels
 
 # %% auto #0
@@ -26,9 +26,7 @@ __all__ = ['SHOWN', 'PANEL_PIXELS', 'accuracy_chart', 'worst_frames']
 def accuracy_chart(findings: Findings) -> Chart:
     "A panel for each estimator, with a curve for each denoiser."
     request, noise = findings.request, findings.noise
-    axis = (
-        f"Sigma of {noise} on the frame" if request.noise in GAUSSIANS else f"Multiple of {noise}"
-    )
+    axis = f"Multiple of {noise}" if request.camera else f"Sigma of {noise} on the frame"
     panels = [
         Panel(
             candidate.name,

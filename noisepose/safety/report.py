@@ -15,7 +15,6 @@ from ..report.text import latex, write_csv, write_text
 from .candidates import digest
 from .findings import PERCENTILES, Findings
 from .pictures import accuracy_chart, worst_frames
-from .request import GAUSSIANS
 from .run import VERDICT_FILE, Verdict
 from .verdict import DISCLAIMER, cautions, explain
 
@@ -44,7 +43,7 @@ def _inputs(findings: Findings) -> dict[str, str]:
     "A hash of everything that was read."
     audit, request = findings.audit, findings.request
     files = [*audit.sample.loaded.files, *filter(None, [request.ffdnet])]
-    if request.noise not in GAUSSIANS:
+    if request.camera:
         files.append(Path(request.noise).expanduser())
     return {
         "Audited labels and frames": audit.sample.frames.fingerprint(audit.sample.people),
@@ -69,12 +68,16 @@ def _figures(findings: Findings, folder: Path) -> dict[str, object]:
 
 # %% ../../nbs/safety/report.ipynb #93ccfd3c
 def write_report(findings: Findings) -> Verdict:
-    "Write the page, the tables, the figures and the verdict into the audit's folder."
+    "Write the page, tables, figures, calibrations and verdict into the audit's folder."
     request, out, decision = findings.request, findings.request.out, findings.decision
     verdict = Verdict(decision.answer, decision.setup, explain(findings), cautions(findings))
     write_csv(out / "scores.csv", findings.scores)
     write_csv(out / "joints.csv", findings.joint_scores)
     write_text(out / "scores.tex", scores_latex(findings))
+    for name, entry in findings.entries.items():
+        if entry.denoiser == "none":  # a file is tied to an estimator, and knows of no denoiser
+            path = out / "calibrations" / f"{name}.safetensors"
+            findings.calibration(name).save(path, entry.candidate.model.identity)
     page = render_page(
         "safety/report.html.jinja",
         title="Audit of pose estimation under noise",

@@ -14,14 +14,14 @@ from pydantic import Field, FiniteFloat, NonNegativeInt, TypeAdapter, Validation
 
 from ..errors import InputError, unknown
 from ..evaluation.arguments import listed, read_sigmas
+from ..evaluation.names import is_camera
 
 # %% auto #0
-__all__ = ['GAUSSIANS', 'DENOISERS', 'GAUSSIAN_SIGMAS', 'CAMERA_SIGMAS', 'Request']
+__all__ = ['DENOISERS', 'SIGMAS', 'CAMERA_SIGMAS', 'Request']
 
 # %% ../../nbs/safety/request.ipynb #97165c8a
-GAUSSIANS = ("g-div", "g-id")
 DENOISERS = ("none", "blur", "bm3d", "ffdnet")  # from the simplest to the dearest
-GAUSSIAN_SIGMAS, CAMERA_SIGMAS = (0.0, 0.1, 0.2), (0.0, 1.0, 2.0)
+SIGMAS, CAMERA_SIGMAS = (0.0, 0.1, 0.2), (0.0, 1.0, 2.0)
 
 # %% ../../nbs/safety/request.ipynb #26fb605a
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Request:
     data: Path  # a folder or a label file
     out: Path
     models: tuple[str, ...] = ("shipped",)  # or a checkpoint, an ONNX file, `file.py:name`
-    noise: str = "g-div"  # or "g-id", or a file from `noisepose fit-noise`
+    noise: str = "g-div"  # any noise that a study takes, such as a file from `noisepose fit-noise`
     sigmas: tuple[float, ...] = ()
     denoisers: tuple[str, ...] = ("none", "blur", "bm3d")  # "none" is always measured
     ffdnet: Path | None = None  # weights, which add FFDNet to the denoisers
@@ -55,7 +55,7 @@ class Request:
         models = given.get("models", cls.models)
         given["models"] = list(map(str, models if isinstance(models, list | tuple) else [models]))
 
-        usual = GAUSSIAN_SIGMAS if given.get("noise", cls.noise) in GAUSSIANS else CAMERA_SIGMAS
+        usual = CAMERA_SIGMAS if is_camera(given.get("noise", cls.noise)) else SIGMAS
         sigmas = read_sigmas(given.get("sigmas", "")) or usual
         given["sigmas"] = read_sigmas([*sigmas, given.get("up_to", "")])
 
@@ -75,6 +75,11 @@ class Request:
         except ValidationError as error:
             faults = (f"{fault['loc'][0]}: {fault['msg']}." for fault in error.errors())
             raise InputError(" ".join(faults)) from None
+
+    @property
+    def camera(self) -> bool:
+        "Whether the noise is a measured camera's."
+        return is_camera(self.noise)
 
     @property
     def noise_range(self) -> tuple[float, ...]:

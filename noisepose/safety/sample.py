@@ -18,6 +18,7 @@ from ..data.people import Loaded, People
 from ..data.splits import Split, split
 from ..data.survey import Survey, survey
 from ..errors import InputError
+from ..evaluation.arguments import limited
 from ..evaluation.estimator import marks
 from .request import Request
 
@@ -99,9 +100,7 @@ class Sample:
         known = np.array([mark in trained_on for mark in marks(people, frames.digests)])
         if known.all():
             raise InputError(f"A model was trained on every frame of {request.data}. Give others.")
-        people = people[~known]
-        if 0 < request.limit < len(people):
-            people = people[[i * len(people) // request.limit for i in range(request.limit)]]
+        people = limited(people[~known], request.limit)
         empty = [name for name in loaded.empty_frames if name not in frames.faults]
         groups = np.array([group[name] for name in people.frame.tolist()])
         return cls(

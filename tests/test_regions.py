@@ -1,0 +1,213 @@
+"""Uncertainty, its calibration into regions, and when the answer is "don't know"."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import save_file
+
+from noisepose.data.load import load_people
+from noisepose.errors import InputError
+from noisepose.evaluation.calibration import Calibration
+from noisepose.evaluation.conformal import conformal_bound
+from noisepose.evaluation.cues import heatmap_cues, sample_spread, width
+from noisepose.evaluation.estimator import Estimator, Reading
+from noisepose.evaluation.locate import locate
+from noisepose.evaluation.regions import DIRECTIONS, Regions, reach_of
+from noisepose.evaluation.sightings import Sightings
+from noisepose.models.hourglass import Hourglass
+from noisepose.noise.gaussian import GDiv, GId
+from noisepose.pose.heatmaps import encode
+from noisepose.pose.samples import sample_cells
+from noisepose.pose.skeleton import MPII
+from noisepose.safety.coverage import cross_fitted
+from noisepose.safety.ranking import ause, error_when_answering
+from noisepose.safety.rehearsal import Take, rehearse
+
+
+def simulated(count, sigma=0.0, seed=0, side=256.0):
+    """Joints whose labels are at the origin. The third is thrice as bad, and does not say so."""
+    random, each = np.random.default_rng(seed), np.ones(count)
+    confidence = random.uniform(0.1, 1, (count, 3))
+    scale = (side / 256 + 20 * sigma) * np.array([1, 1, 3]) / confidence
+    joints = random.standard_t(3, (count, 3, 2)) * scale[..., None]
+    return Sightings(joints, {"confidence": confidence}, side * each, sigma * each, 0 * each)
+
+
+def fitted(seen, **options):
+    return Calibration.fit(seen, np.zeros_like(seen.joints), np.arange(len(seen)), **options)
+
+
+@pytest.fixture(scope="module")
+def calibration():
+    return fitted(Sightings.joined([simulated(3000), simulated(3000, 0.2, 1)]), bands=2)
+
+
+def test_samples_follow_the_heights_and_survive_empty_heatmaps():
+    heatmaps = torch.zeros(1, 3, 2, 4)
+    heatmaps[0, 0, 0, 3], heatmaps[0, 0, 1, 1], heatmaps[0, 0, 0, 0] = 0.6, 0.2, -5
+    heatmaps[0, 2] = torch.nan
+    points, heights = sample_cells(heatmaps, 4000, torch.Generator().manual_seed(0))
+    places, counts = points[0, 0].unique(dim=0, return_counts=True)
+    assert places.tolist() == [[-0.25, 0.5], [0.75, -0.5]]
+    assert counts[1] / 4000 == pytest.approx(0.75, abs=0.02)
+    assert not heights[0, 1:].any() and len(points[0, 1].unique(dim=0)) == 8
+
+
+def test_the_cues_of_a_gaussian_are_known_and_ignore_other_people():
+    points = torch.tensor([[[0.3, -0.2]], [[-0.1, 0.4]]])
+    heatmaps = encode(points, torch.ones(2, 1), 48, sigma=2, snap=False)
+    deviation = 2 * 2 / 48
+    assert np.allclose(sample_spread(heatmaps, points, 4000), 2**0.5 * deviation, rtol=0.04)
+    assert np.allclose(width(heatmaps, points), deviation, rtol=1e-3)
+    alone, together = heatmap_cues(heatmaps[1:]), heatmap_cues(heatmaps)
+    assert all(np.allclose(alone[name], together[name][1:]) for name in alone)
+
+
+@pytest.mark.parametrize("value", [0, 0.4, -1, torch.nan, torch.inf])
+def test_a_flat_heatmap_has_no_cues_and_spoils_no_other(value):
+    heatmaps = encode(torch.zeros(1, 2, 2), torch.ones(1, 2), 16)
+    heatmaps[0, 1] = value
+    assert all(
+        np.isnan(cue[0]).tolist() == [False, True] for cue in heatmap_cues(heatmaps).values()
+    )
+
+
+def test_ause_by_hand():
+    errors = np.array([3.0, np.nan, 4.0])
+    assert error_when_answering(errors, -errors)[[0, 49, 50]] == pytest.approx(
+        [12.5**0.5] * 2 + [4]
+    )
+    assert ause(errors, errors) == 0
+    assert ause(errors, -errors) == pytest.approx(0.495 / 12.5**0.5)
+
+
+def test_copies_of_a_score_add_no_confidence():
+    scores = np.arange(9.0)
+    for copies in (1, 7):
+        repeated = scores.repeat(copies)
+        assert conformal_bound(repeated, repeated, [90, 91]).tolist() == [8, np.inf]
+    assert conformal_bound(np.r_[scores[:8], np.nan], scores, 90) == np.inf
+
+
+@pytest.mark.parametrize("coverage", [70, 90])
+@pytest.mark.parametrize(("sigma", "side"), [(0, 256), (0.2, 256), (0, 900)])
+def test_every_joint_and_the_body_are_covered_as_asked(calibration, coverage, sigma, side):
+    regions = calibration.regions(simulated(4000, sigma, 2, side), coverage)
+    truth = np.zeros_like(regions.joints)
+    shares = [*regions.hold(truth).mean(0), regions.hold_body(truth).mean()]
+    assert 100 * np.array(shares) == pytest.approx([coverage] * 4, abs=3)
+
+
+@pytest.mark.parametrize(
+    ("change", "ratio"), [(lambda c: c, 4), (lambda c: -1000 * np.log(c), 4), (np.ones_like, 1)]
+)
+def test_a_score_on_any_scale_sizes_the_regions(change, ratio):
+    seen = simulated(3000)
+    confidence = seen.cues["confidence"]
+    scored = replace(seen, cues={"confidence": change(confidence)})
+    radii = fitted(scored).regions(scored).radii
+    unsure, sure = (np.median(radii[abs(confidence - c) < 0.02]) for c in (0.2, 0.8))
+    assert unsure / sure == pytest.approx(ratio, rel=0.3)
+
+
+def test_a_faint_body_is_answered_only_where_noise_explains_it():
+    clean, noisy = simulated(300), simulated(300, 0.2)
+    clean.cues["confidence"][:] += 1
+    assert fitted(Sightings.joined([clean, noisy]), bands=2).regions(noisy[:9]).answered.all()
+    regions = fitted(Sightings.joined([clean, noisy]), bands=2).regions(simulated(9))
+    assert not regions.answered.any() and "fainter" in regions.doubts[0]
+
+
+@pytest.mark.parametrize(
+    ("change", "why"),
+    [
+        ({"sigma": 0.3}, "noise is stronger"),
+        ({"sigma": 0.3, "side": 2000.0}, "noise is stronger"),
+        ({"sigma": np.nan}, "noise is stronger"),
+        ({"side": 100.0}, "smaller"),
+    ],
+)
+def test_beyond_the_calibrated_range_nothing_is_known(calibration, change, why):
+    regions = calibration.regions(simulated(2, **change))
+    assert np.isposinf(regions.radii).all() and np.isposinf(regions.reach).all()
+    assert why in regions.doubts[0] and regions.outline(0) is None
+
+
+@pytest.mark.parametrize("confidence", [0, 0.01, np.nan])
+def test_one_lost_joint_leaves_the_others_but_not_the_body(calibration, confidence):
+    seen = simulated(2)
+    seen.cues["confidence"][:] = [[0.9, confidence, 0.9], [0.9] * 3]
+    regions = calibration.regions(seen)
+    assert regions.answered.tolist() == [[True, False, True], [True] * 3]
+    assert regions.body_answered.tolist() == [False, True]
+    assert "not found" in regions.doubts[0] and not regions.doubts[1]
+
+
+def test_few_people_promise_little_and_perfect_ones_no_empty_region():
+    seen = simulated(30)
+    few = fitted(replace(seen, joints=0 * seen.joints))
+    assert (few.regions(seen, 90).radii > 0.1).all() and few.regions(seen, 90).answered.all()
+    assert not few.regions(seen, 99).answered.any()
+    assert "too few" in few.regions(seen, 99).doubts[0]
+
+
+def test_nobody_is_scored_on_their_own_labels():
+    seen, groups = simulated(120), np.arange(120) // 2
+    truth, moved = np.zeros((2, 120, 3, 2))
+    moved[:2] = 500
+    before, after = (cross_fitted(seen, labels, groups, bands=1) for labels in (truth, moved))
+    assert (before.radii[:2] == after.radii[:2]).all() and (before.radii != after.radii).any()
+
+
+def test_the_outline_is_the_region_that_is_scored():
+    joints = simulated(1).joints
+    radii = np.array([[1.0, 5, 2]])
+    regions = Regions(90, joints, radii, reach_of(joints, radii), np.array([""]))
+    assert np.allclose((regions.outline(0) @ DIRECTIONS).max(0), regions.reach[0])
+
+
+def test_a_file_serves_its_own_estimator_alone(calibration, tmp_path):
+    estimator = Estimator(Hourglass(channels=8, depth=1), MPII, Reading(32))
+    estimator.save(tmp_path / "model")
+    calibration.save(file := tmp_path / "Zoë's.safetensors", estimator)
+    seen, loaded = simulated(9, 0.1), Calibration.load(file, Estimator.load(tmp_path / "model"))
+    assert np.array_equal(loaded.regions(seen).radii, calibration.regions(seen).radii)
+
+    retrained = replace(estimator, network=Hourglass(channels=8, depth=1))
+    for other in (retrained, replace(estimator, reading=Reading(64)), "an outside hash"):
+        with pytest.raises(InputError, match="another estimator"):
+            Calibration.load(file, other)
+    with pytest.raises(InputError, match="does not hold a noisepose calibration"):
+        Calibration.load(tmp_path / "model", estimator)
+    save_file({}, file, {"noisepose": json.dumps({"kind": "calibration", "format": 99})})
+    with pytest.raises(InputError, match="format 99"):
+        Calibration.load(file, estimator)
+
+
+@pytest.fixture(scope="module")
+def shipped():
+    return Estimator.shipped()
+
+
+@pytest.mark.parametrize(("grey", "sigma"), [(0, 0), (0.5, 0), (1, 0), (0.05, 0.02)])
+def test_behind_a_covered_lens_the_shipped_model_does_not_know(shipped, grey, sigma):
+    blank = torch.full((1, 3, 200, 200), float(grey))
+    [image] = GDiv()(blank, sigma, torch.Generator().manual_seed(0))
+    regions = Calibration.shipped(shipped).regions(Sightings.of(locate(shipped, image), image))
+    assert not regions.answered.any()
+
+
+def test_the_shipped_regions_hold_real_joints_and_grow_with_noise(shipped, shared):
+    everyone, estimator = load_people(shared / "lsp").people, shipped
+    people, takes = everyone[everyone.test][::25], [Take(GDiv(), 0), Take(GId(), 0.6)]
+    seen, truth = zip(*(rehearse(estimator, people[[n]], takes) for n in range(40)), strict=True)
+    regions, truth = (
+        Calibration.shipped(estimator).regions(Sightings.joined(seen)),
+        np.vstack(truth),
+    )
+    for rows in (slice(0, None, 2), slice(1, None, 2)):
+        assert 0.82 < regions[rows].hold(truth[rows]).sum() / (40 * 14) < 0.97
+    assert np.median(regions.radii[1::2]) > 1.2 * np.median(regions.radii[::2])
