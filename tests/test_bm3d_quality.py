@@ -84,5 +84,5 @@ def test_wrapper_takes_grey_flat_tiny_and_clean_images(pypi):
 
 def test_missing_package_says_how_to_install_it(monkeypatch):
     monkeypatch.setattr(bm3d_pypi, "find_spec", lambda name: None)
-    with pytest.raises(InputError, match=r'pip install "\.\[bm3d\]"'):
+    with pytest.raises(InputError, match="pip install bm3d"):
         PyPIBM3D()

@@ -86,5 +86,5 @@ def test_an_address_that_does_not_answer_is_named(tmp_path):
 
 def test_without_dask_the_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(InputError, match=r'pip install "\.\[cluster\]"'):
+    with pytest.raises(InputError, match="pip install distributed"):
         run_jobs([], tmp_path, Workers(1, scheduler="tpc://unused"))

@@ -30,7 +30,7 @@ class PyPIBM3D:
     def __post_init__(self) -> None:
         if find_spec("bm3d") is None:
             raise InputError(
-                'The package bm3d is missing. Install it with: pip install ".[bm3d]". '
+                'The extra "bm3d" is missing. Install it with: pip install bm3d. '
                 "Its licence allows non-commercial use only."
             )
 

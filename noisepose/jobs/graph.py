@@ -16,10 +16,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..errors import InputError
+from ..files import make_folder
 from .board import Board
 from .job import Job, Outcome, Workers, in_order, path_lengths
 from .parameters import check_parameters
-from .store import make_folder
 
 if TYPE_CHECKING:
     from noisepose.jobs.pool import Pool
@@ -39,7 +39,9 @@ def _open_pool(workers: Workers) -> Pool:
         gpus = list(islice(cycle(workers.gpus or [None]), workers.count))
         return LocalPool(Path.cwd(), workers.threads, gpus)
     if find_spec("distributed") is None:
-        raise InputError('A scheduler needs Dask. Install it with: pip install ".[cluster]"')
+        raise InputError(
+            'A scheduler needs the extra "cluster". Install it with: pip install distributed'
+        )
     from noisepose.jobs.cluster import ClusterPool
 
     return ClusterPool(workers.scheduler, Path.cwd(), workers.threads)
