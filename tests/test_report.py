@@ -19,7 +19,7 @@ from noisepose.study.record import Record
 from noisepose.study.report import write_report
 from noisepose.study.results import Results, cautions, missing
 from noisepose.study.rows import PUBLISHED, SIGMAS, TABLE_ROWS, Row
-from noisepose.study.table import Cell, extra_blocks, tabulate
+from noisepose.study.table import Cell, extra_blocks, table1_latex, tabulate
 
 HOLDS, FAILS, OPEN = Verdict
 
@@ -180,6 +180,7 @@ def test_collapsed_and_blind_rows_are_flagged():
     assert results.curves["2"][0].value == 0
     blind, collapsed = cautions(results)
     assert "the image: 2." in blind and "row 1 at sigma 0.4; row 2 at sigma 0." in collapsed
+    assert r"0.0\dag" in table1_latex(results) and "A dagger marks" in table1_latex(results)
 
 
 @pytest.mark.parametrize(("people", "verdict"), [(5, "cannot tell"), (40, "holds")])

@@ -163,6 +163,7 @@ def table1_latex(results: Results) -> str:
         "Measured PCKh@0.5 in percent at each test sigma.",
         results.basis,
         "Grey: the reference. Green: equal or better. Red italics: worse.",
+        *["A dagger marks collapsed predictions."] * bool(results.collapsed),
         *missing(results)[:1],
         *cautions(results),
     ]
