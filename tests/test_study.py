@@ -21,7 +21,6 @@ from noisepose.images import read_pixels, write_pixels
 from noisepose.jobs.checkpoints import Checkpoint
 from noisepose.jobs.keys import key_of
 from noisepose.noise.camera import CameraNoise
-from noisepose.study import cells
 from noisepose.study.design import Design
 from noisepose.study.parts import Part
 from noisepose.study.plan import Plan
@@ -188,7 +187,7 @@ def test_a_broken_sweep_goes_on_where_it_stopped(tmp_path, figures, together, mo
 
     monkeypatch.setattr(sweep, "crops_for", counted)
     monkeypatch.setattr(sweep, "MAX_FRAME_PIXELS", 2 * 96**2)
-    monkeypatch.setattr(cells, "Checkpoint", lambda folder: Checkpoint(folder, every=0))
+    monkeypatch.setattr("noisepose.evaluation.stored.Checkpoint", lambda at: Checkpoint(at, 0))
     broken = study(without_predictions(together, tmp_path / "broken"), figures, "8,9,12")
     with pytest.raises(KeyboardInterrupt):
         broken.measure(8)
