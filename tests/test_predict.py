@@ -91,3 +91,9 @@ def test_the_shipped_model_finds_real_people_from_their_boxes(shared):
         for name, box in zip(people.frame, boxes, strict=True)
     ]
     assert pckh(np.stack(found), people) > 60
+
+
+def test_a_sliver_of_a_photo_has_joints_but_no_regions(tmp_path, capsys):
+    Image.fromarray(PIXELS[:, :3]).save(tmp_path / "a.png")
+    [person] = predict(capsys, tmp_path, tmp_path / "a.png")[0]["people"]
+    assert person["body"] is None and "could not be estimated" in person["dont_know"]

@@ -126,7 +126,7 @@ def test_a_faint_body_is_answered_only_where_noise_explains_it():
     [
         ({"sigma": 0.3}, "noise is stronger"),
         ({"sigma": 0.3, "side": 2000.0}, "noise is stronger"),
-        ({"sigma": np.nan}, "noise is stronger"),
+        ({"sigma": np.nan}, "could not be estimated"),
         ({"side": 100.0}, "smaller"),
     ],
 )

@@ -25,7 +25,7 @@ from ..weights import load_weights, save_weights
 
 # %% auto #0
 __all__ = ['PEAK', 'SPREAD', 'LEARNT', 'COVERAGES', 'LEAST_ERROR', 'BAND_SIGHTINGS', 'SHIPPED_CALIBRATION', 'Range',
-           'Calibration']
+           'check_coverage', 'Calibration']
 
 # %% ../../nbs/evaluation/calibration.ipynb #8ce12860
 PEAK = ("confidence",)  # or an outside estimator's score
@@ -70,8 +70,9 @@ class Range:
         within = (seen.level <= self.level) & (seen.sigma <= self.sigma)
         faint = seen.body_confidence < np.take(self.faintest, self.band(seen))
         return np.select(
-            [seen.side < self.side, ~within, faint],
+            [np.isnan(seen.sigma), seen.side < self.side, ~within, faint],
             [
+                "the noise could not be estimated",
                 "the person is smaller than those that were calibrated on",
                 "the noise is stronger, for a person of this size, than was calibrated for",
                 "the person is fainter than this noise explains; there may be nobody to see",
@@ -85,6 +86,12 @@ class Range:
         return np.asarray(clear & (self.doubts(seen) == "")[:, None])
 
 # %% ../../nbs/evaluation/calibration.ipynb #3acb690e
+def check_coverage(coverage: float) -> None:
+    "Refuse a coverage that no calibration holds, such as 0.9 meant as 90."
+    if not COVERAGES[0] <= coverage <= COVERAGES[-1]:
+        raise InputError(f"The coverage is a percentage from 50 to 99.9, unlike {coverage:g}.")
+
+# %% ../../nbs/evaluation/calibration.ipynb #0b3e99e1
 @dataclass(frozen=True, eq=False)
 class Calibration:
     "Turns one estimator's `Sightings` into `Regions`."
@@ -128,8 +135,7 @@ class Calibration:
 
     def regions(self, seen: Sightings, coverage: float = 90) -> Regions:
         "The regions that hold their joints in `coverage` percent of the cases that are answered."
-        if not COVERAGES[0] <= coverage <= COVERAGES[-1]:
-            raise InputError(f"The coverage is a percentage from 50 to 99.9, unlike {coverage:g}.")
+        check_coverage(coverage)
         if seen.joints.shape[1] != len(self.body):
             counts = f"{len(self.body)} joints, not {seen.joints.shape[1]}"
             raise InputError(f"This calibration is for an estimator of {counts}.")
@@ -181,6 +187,6 @@ class Calibration:
         "The calibration of the shipped model, which `estimator` must be."
         return cls.load(SHIPPED_CALIBRATION, estimator)
 
-# %% ../../nbs/evaluation/calibration.ipynb #0b3e99e1
+# %% ../../nbs/evaluation/calibration.ipynb #1e496d2a
 def _identity(estimator: Estimator | str) -> str:
     return estimator if isinstance(estimator, str) else estimator.fingerprint

@@ -16,7 +16,7 @@ from torch import Tensor
 from ..errors import InputError
 from .cues import heatmap_cues
 from .locate import Located
-from ..noise.estimate import estimate_noise
+from ..noise.estimate import TILE, NoiseLevel, estimate_noise
 
 # %% auto #0
 __all__ = ['REFERENCE_SIDE', 'Sightings']
@@ -32,7 +32,7 @@ class Sightings:
     joints: NDArray[Any]  # (N, J, 2) in the frame
     cues: dict[str, NDArray[Any]]  # each (N, J)
     side: NDArray[Any]  # (N,) of the person's square, in pixels
-    sigma: NDArray[Any]  # (N,) as estimated in the frame
+    sigma: NDArray[Any]  # (N,) as estimated in the frame; NaN if that is too small to tell
     correlation: NDArray[Any]  # (N,) likewise
 
     @classmethod
@@ -44,7 +44,9 @@ class Sightings:
         side: NDArray[Any],
     ) -> Sightings:
         "The people of one frame, with the noise that is estimated in it."
-        [noise], each = estimate_noise(frame[None]), np.ones(len(joints))
+        noise, each = NoiseLevel(np.nan, np.nan, np.nan), np.ones(len(joints))
+        if min(frame.shape[1:]) >= TILE:
+            [noise] = estimate_noise(frame[None])
         return cls(joints, cues, side, noise.sigma * each, noise.correlation * each)
 
     @classmethod

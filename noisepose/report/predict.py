@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from ..errors import InputError
-from ..evaluation.calibration import Calibration
+from ..evaluation.calibration import Calibration, check_coverage
 from ..evaluation.estimator import Estimator
 from ..evaluation.locate import Located, locate
 from ..evaluation.regions import Regions
@@ -95,6 +95,7 @@ def predict_files(
     coverage: float = 90,  # of the regions, in percent
 ) -> list[dict[str, Any]]:
     "For each photo, turned upright: its people, their regions and the path of their drawing."
+    check_coverage(coverage)
     answers, names = [], Counter[str]()
     for photo in _photos(paths):
         image = to_images(read_pixels(photo))[0]
