@@ -6,10 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from matplotlib.patches import Circle
 from PIL import ExifTags, Image
 from traitlets import Bunch
 
 from noisepose.errors import InputError
+from noisepose.evaluation.calibration import Calibration
 from noisepose.evaluation.estimator import Estimator
 from noisepose.explore.photo import PhotoExplorer
 from noisepose.explore.picture import Photo
@@ -25,7 +27,7 @@ def estimator():
 
 @pytest.fixture
 def explorer(estimator):
-    return PhotoExplorer(estimator=estimator)
+    return PhotoExplorer(estimator=estimator, calibration=Calibration.shipped(estimator))
 
 
 def png(pixels, orientation=1):
@@ -54,6 +56,27 @@ def test_the_picture_follows_every_control(explorer):
         setattr(control, name, value)
         seen.append(explorer.picture.value)
     assert len(set(seen)) == 7 and not explorer.message.value
+
+
+def regions(explorer):
+    """The number of discs, and the reason for "don't know"."""
+    chart = explorer.chart()
+    return len(chart.axes[-1].findobj(Circle)), "".join(text.get_text() for text in chart.texts)
+
+
+def test_regions_are_drawn_only_where_they_were_calibrated(estimator, shared):
+    photo = shared / "lsp/images/im1101.jpg"
+    explorer = PhotoExplorer(photo)
+    assert regions(explorer) == (len(estimator.skeleton.joints), "")
+    explorer.denoiser.label = "Blur"
+    assert regions(explorer) == (0, "Don't know: the regions were calibrated without a denoiser.")
+    assert "no calibration" in regions(PhotoExplorer(photo, estimator))[1]
+
+
+def test_a_person_too_small_for_the_calibration_is_not_known(explorer):
+    upload(explorer, "small.png", png(Photo.portrait().pixels[::20, ::20]))
+    discs, why = regions(explorer)
+    assert discs == 0 and why.startswith("Don't know: the person is smaller")
 
 
 def test_a_phone_photo_is_turned_upright_and_earlier_photos_stay(explorer):

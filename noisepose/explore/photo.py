@@ -5,6 +5,8 @@
 # %% ../../nbs/explore/photo.ipynb #34a1cabf
 from __future__ import annotations
 
+import atexit
+import gc
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -15,8 +17,9 @@ from ..denoisers.blur import Blur
 from ..denoisers.bm3d import BM3D
 from ..denoisers.interface import Denoiser
 from ..errors import InputError
+from ..evaluation.calibration import Calibration
 from ..evaluation.estimator import Estimator
-from .live import Explorer, ipywidgets
+from .live import Explorer
 from .picture import Photo, draw_flow
 from ..images import ENDINGS, list_images
 from ..noise.draws import Noise
@@ -27,6 +30,9 @@ from ..report.curves import Chart
 __all__ = ['PhotoExplorer']
 
 # %% ../../nbs/explore/photo.ipynb #cc93649c
+import ipywidgets  # only now, since `live` says how to install it
+
+# %% ../../nbs/explore/photo.ipynb #c3335513
 def _files(path: Path) -> dict[str, Path]:
     if not path.is_dir():
         return {path.name: path}
@@ -54,7 +60,7 @@ def _buttons(label: str, choices: Mapping[str, object]) -> Any:
 def _span(label: str, most: int) -> Any:
     return ipywidgets.IntRangeSlider(max=most, step=2, description=label, layout={"width": "340px"})
 
-# %% ../../nbs/explore/photo.ipynb #c3335513
+# %% ../../nbs/explore/photo.ipynb #f452b8f5
 class PhotoExplorer(Explorer):
     "One photo under noise."
 
@@ -62,11 +68,15 @@ class PhotoExplorer(Explorer):
         self,
         photos: str | Path | None = None,  # a file or a folder; by default a portrait
         estimator: Estimator | None = None,  # by default the shipped model
+        calibration: Calibration | None = None,  # that estimator's, for its regions
         noises: Mapping[str, Noise] | None = None,  # more to choose from, by name
         denoisers: Mapping[str, Denoiser] | None = None,  # likewise
     ) -> None:
         super().__init__()
         self.estimator = estimator or Estimator.shipped()
+        self.calibration = calibration or (
+            None if estimator else Calibration.shipped(self.estimator)
+        )
         self._photos: dict[str, Path | Photo] = (
             {**_files(Path(photos).expanduser())} if photos else {"Grace Hopper": Photo.portrait()}
         )
@@ -74,6 +84,8 @@ class PhotoExplorer(Explorer):
         ours = {"None": None, "Blur": Blur(), "BM3D": BM3D("quality")}
         # BM3D loads or compiles its kernels now, rather than at the first click.
         draw_flow(Photo.portrait(), self.estimator, GDiv(), 0.2, ours["BM3D"])
+        gc.freeze()  # or some pictures wait while all of torch is searched for garbage
+        atexit.register(gc.unfreeze)  # Triton reports what is still frozen as a leak
 
         wide = {"width": "340px"}
         self.choice = ipywidgets.Dropdown(options=[*self._photos], description="Photo", layout=wide)
@@ -104,7 +116,7 @@ class PhotoExplorer(Explorer):
         (left, right), (top, bottom) = self.across.value, self.down.value
         photo = replace(self._photo, box=(left, top, right, bottom))
         noise, sigma, denoiser = self.noise.value, self.sigma.value, self.denoiser.value
-        return draw_flow(photo, self.estimator, noise, sigma, denoiser)
+        return draw_flow(photo, self.estimator, noise, sigma, denoiser, self.calibration)
 
     def _follow(self, _: object) -> None:
         if self._photo:

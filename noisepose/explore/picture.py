@@ -17,19 +17,22 @@ from numpy.typing import NDArray
 
 from ..denoisers.interface import Denoiser, denoise
 from ..errors import InputError
+from ..evaluation.calibration import Calibration
 from ..evaluation.estimator import Estimator
 from ..evaluation.locate import locate
+from ..evaluation.regions import Regions
 from ..evaluation.self_tuning import SelfTuning
+from ..evaluation.sightings import Sightings
 from ..images import read_pixels
 from ..noise.draws import Noise, add_noise, generator_for
 from ..pose.boxes import box_crop
 from ..report.curves import Chart
-from ..report.overlays import add_side_legend
-from ..report.predict import draw_located
+from ..report.overlays import add_side_legend, draw_regions
+from ..report.predict import UNCALIBRATED, draw_located
 from ..units import to_images, to_pixels
 
 # %% auto #0
-__all__ = ['KEPT', 'SHOWN', 'Photo', 'draw_flow']
+__all__ = ['KEPT', 'SHOWN', 'COVERAGE', 'Photo', 'draw_flow']
 
 # %% ../../nbs/explore/picture.ipynb #69f53499
 KEPT, SHOWN = 2048, 256  # pixels on the longer side: of a photo in memory, and of its close-up
@@ -71,35 +74,52 @@ class Photo:
         part = _shrunk(self.pixels[start[1] : end[1], start[0] : end[0]], SHOWN)
         return part, ((corners - start) * part.shape[1::-1] / (end - start) - 0.5).ravel()
 
-# %% ../../nbs/explore/picture.ipynb #35e002b1
+# %% ../../nbs/explore/picture.ipynb #f8336e76
+COVERAGE = 90  # of the regions, in percent
+
+
 def draw_flow(
     photo: Photo,
     estimator: Estimator,
     noise: Noise,
     sigma: float,
     denoiser: Denoiser | None = None,  # it is told the noise that is estimated in the photo
+    calibration: Calibration | None = None,  # the estimator's own
 ) -> Chart:
-    "The noisy photo, the heatmaps, and the joints on what the network was given."
+    "The noisy photo, the heatmaps, the joints on what the network was given, and their regions."
     pixels, box = photo.close_up()
     seen = noisy = add_noise(noise, to_images(pixels), sigma, generator_for("explore"))
     if denoiser is not None:
         [seen] = denoise(SelfTuning(denoiser), noisy, [0])
     located = locate(estimator, seen[0], [box])
+    if calibration and denoiser is None:
+        regions = calibration.regions(Sightings.of(located, noisy[0]), COVERAGE)
+    else:
+        why = "the regions were calibrated without a denoiser" if calibration else UNCALIBRATED
+        regions = Regions.unknown(located.joints, COVERAGE, why)
 
-    chart = Chart(figsize=(9.6, 3.7))
-    panels = [chart.add_axes((i / 3 + 0.005, 0.09, 0.323, 0.82)) for i in range(3)]
-    camera, maps, joints = panels
-    camera.imshow(to_pixels(noisy[0]), interpolation="nearest")
-    camera.add_artist(Rectangle(box[:2], *(box[2:] - box[:2]), fill=False, edgecolor="#f0e442"))
+    chart = Chart(figsize=(10.4, 3.5))
+    panels = [chart.add_axes((i / 4 + 0.002, 0.17, 0.246, 0.74)) for i in range(4)]
+    camera, maps, joints, discs = panels
+    camera.imshow(to_pixels(noisy[0]))
+    camera.add_artist(
+        Rectangle(tuple(box[:2]), *(box[2:] - box[:2]), fill=False, edgecolor="#f0e442")
+    )
 
+    dimmed = (pixels.mean(2, keepdims=True) * (140 / np.iinfo(pixels.dtype).max)).repeat(3, 2)
+    for axes in (maps, discs):
+        axes.imshow(dimmed.astype(np.uint8))
     (x, y), side = box_crop(box)
     square = x - side / 2, x + side / 2, y + side / 2, y - side / 2
     heat = located.heatmaps[0].amax(0).numpy()
-    maps.imshow(pixels.mean(2), cmap="gray")
-    maps.imshow(heat, cmap="magma", vmin=0, vmax=1, alpha=0.8, extent=square)
+    maps.imshow(heat, cmap="magma", vmin=0, vmax=1, alpha=0.75, extent=square)
 
     draw_located(joints, to_pixels(seen[0]), located, estimator.skeleton)
-    titles = f"Noise of sigma {sigma:g}", "All heatmaps, 0 to 1", "Confident joints"
+    draw_regions(discs, estimator.skeleton, regions, width=1.2)
+    if why := regions.doubts[0]:
+        chart.text(0.5, 0.11, f"Don't know: {why}.", ha="center", fontsize=11)
+
+    titles = f"Noise of sigma {sigma:g}", "Heatmaps", "Confident joints", f"{COVERAGE}% regions"
     for axes, title in zip(panels, titles, strict=True):
         axes.set(xlim=(-0.5, pixels.shape[1] - 0.5), ylim=(pixels.shape[0] - 0.5, -0.5))
         axes.set_title(title, y=1)

@@ -8,7 +8,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from ..errors import InputError
-from .live import Explorer, ipywidgets
+from .live import Explorer
 from ..report.curves import LOOKS, Chart
 from ..study.figures import compare
 from ..study.results import Results
@@ -18,6 +18,9 @@ from ..study.rows import spelt
 __all__ = ['StudyExplorer']
 
 # %% ../../nbs/explore/study.ipynb #f22aff77
+import ipywidgets  # only now, since `live` says how to install it
+
+# %% ../../nbs/explore/study.ipynb #27338041
 class StudyExplorer(Explorer):
     "The measured rows of a study. It may still be running."
 

@@ -11,7 +11,6 @@ import pytest
 from jupyter_server.serverapp import list_running_servers
 from PIL import Image
 from playwright.sync_api import expect
-
 from processes import PATIENCE, descendants, kill, wait_for
 
 ROOT = Path(__file__).parents[2]

@@ -102,8 +102,9 @@ def test_scripts_run_without_the_network(pages, address, page):
 
 
 def test_search_finds_a_page_and_opens_it(address, page):
-    page.goto(f"{address}/noise/gaussian.html")
-    page.locator("#quarto-search input").fill("Slurm")
+    page.goto(f"{address}/jobs/keys.html", wait_until="networkidle")  # far down the sidebar
+    page.keyboard.press("/")
+    page.locator("input.aa-Input").fill("Slurm")
     page.locator("a.search-result-link[href*='tutorials/cluster.html']").first.click()
     page.wait_for_url("**/tutorials/cluster.html*")
     assert "cluster" in page.locator("h1.title").inner_text()

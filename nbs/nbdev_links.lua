@@ -5,3 +5,9 @@ function Para(paragraph)
     return {}
   end
 end
+
+-- nbdev links `Class.method` to a heading that it does not write. The class's is the nearest.
+function Link(link)
+  link.target = link.target:gsub("^(/[%w_/]+%.html#[%w_]+)%.[%w_]+$", "%1")
+  return link
+end
