@@ -23,7 +23,7 @@ from noisepose.pose.views import TREE, mirrored, vary, view, with_midpoints
 from noisepose.safety.keep_out import THICKNESS, Margins, margin_needed
 from noisepose.safety.lift_scores import calibrate, measure, over_clips
 from noisepose.safety.lifter import Lifter
-from noisepose.safety.lifting import Lift, ViewBatches, Views
+from noisepose.safety.lifting import Lift, ViewBatches, Views, disguise
 from noisepose.safety.transplant import Bank, make_bank
 
 TINY = Size(width=8, layers=1, condition=16, hidden=16)
@@ -111,6 +111,12 @@ def test_a_transplant_keeps_the_nearest_donor_s_errors():
     wanted = torch.cat([errors[[2], 1, 0], mirrored(errors[[1], 0, 1])])
     assert torch.allclose(found[..., :2] - points[:, :, None], wanted, atol=1e-5)
     assert torch.equal(found[0, ..., 2], pools[2, 1, 0, ..., 2]) and levels.tolist() == [4, 3]
+
+
+def test_a_disguise_swaps_a_quarter_of_the_joints_whole():
+    torch.manual_seed(0)
+    places = disguise(torch.zeros(500, 16, 5, 3), torch.ones(500, 16, 5, 3))[..., :2].flatten(2)
+    assert torch.equal(places.amin(2), places.amax(2)) and abs(places.mean() - 0.25) < 0.03
 
 
 def test_a_bank_keeps_people_estimators_and_conditions_apart(tmp_path):

@@ -109,8 +109,8 @@ def fit(given: Namespace) -> None:
         epochs=10**6,
         max_steps=given.steps,
         batch=given.batch,
-        weight_decay=0.05,
-        validations=5,
+        weight_decay=0.1,
+        validations=8,
         compile_from=0,
     )
     start = time.perf_counter()

@@ -21,7 +21,7 @@ from .lifter import hypothesise
 from .transplant import Bank
 
 # %% auto #0
-__all__ = ['Views', 'ViewBatches', 'jitter', 'Lift']
+__all__ = ['Views', 'ViewBatches', 'disguise', 'jitter', 'Lift']
 
 # %% ../../nbs/safety/lifting.ipynb #3a86c1ee
 class Views(NamedTuple):
@@ -61,17 +61,21 @@ def _any_heatmaps(bank: Bank, points: Tensor, generator: Generator | None = None
     return bank.transplant(points, estimator, condition, generator)[0]
 
 # %% ../../nbs/safety/lifting.ipynb #ca440e3a
-def jitter(samples: Tensor) -> Tensor:  # (N, J, S, 3)
-    "Zoom by up to 15%, shift by up to 5% of the crop, and scale each joint's heights by 10%."
-    count, joints = samples.shape[:2]
-    zoom, shift, gain = (
-        2 * torch.rand(shape, device=samples.device) - 1
-        for shape in [(count, 1, 1, 1), (count, 1, 1, 2), (count, joints, 1, 1)]
-    )
-    places = samples[..., :2] * (1 + 0.15 * zoom) + 0.1 * shift
-    return torch.cat([places, samples[..., 2:] * (1 + 0.1 * gain)], 3)
+def disguise(samples: Tensor, others: Tensor) -> Tensor:  # (N, J, S, 3) each
+    "Take up to half of the joints from `others`, and scale each joint's heights by up to 10%."
+    swaps = torch.rand(len(samples), 1, 1, 1, device=samples.device) / 2
+    chance, gain = torch.rand(2, *samples.shape[:2], 1, 1, device=samples.device)
+    mixed = samples.where(chance >= swaps, others)
+    return torch.cat([mixed[..., :2], mixed[..., 2:] * (0.9 + 0.2 * gain)], 3)
 
-# %% ../../nbs/safety/lifting.ipynb #a4efd218
+# %% ../../nbs/safety/lifting.ipynb #c29c041b
+def jitter(samples: Tensor) -> Tensor:  # (N, J, S, 3)
+    "Zoom by up to 15%, and shift by up to 5% of the crop."
+    draws = 2 * torch.rand(len(samples), 1, 1, 3, device=samples.device) - 1
+    places = samples[..., :2] * (1 + 0.15 * draws[..., 2:]) + 0.1 * draws[..., :2]
+    return torch.cat([places, samples[..., 2:]], 3)
+
+# %% ../../nbs/safety/lifting.ipynb #3a48efa6
 @dataclass(frozen=True, eq=False)
 class Lift:
     "Teaches a `DiffPose` or a `Regressor`. Both banks are on its device."
@@ -86,8 +90,10 @@ class Lift:
 
     def loss(self, network: nn.Module, batch: Views) -> Tensor:
         lifter = cast(DiffPose, network)
-        samples = draw_from(_any_heatmaps(self.bank, batch.points), lifter.size.samples)
-        return lifter.loss(jitter(samples), batch.poses)
+        samples, others = (
+            draw_from(_any_heatmaps(self.bank, batch.points), lifter.size.samples) for _ in range(2)
+        )
+        return lifter.loss(jitter(disguise(samples, others)), batch.poses)
 
     def validate(self, network: nn.Module, device: torch.device) -> float:
         "Minus the error of the mean of 12 hypotheses, in millimetres."
