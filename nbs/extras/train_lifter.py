@@ -11,17 +11,19 @@ the shipped weights. Neither estimator may have been trained on LSP.
 import json
 import time
 from argparse import ArgumentParser, Namespace
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import cache, partial
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
-from joblib import Parallel, delayed
 
 from noisepose.data.load import load_people
 from noisepose.data.mocap import read_mocap
+from noisepose.data.people import People
 from noisepose.evaluation.estimator import Estimator
 from noisepose.evaluation.scores import Score
 from noisepose.evaluation.sweep import Condition
@@ -67,21 +69,22 @@ def estimator(path: Path) -> Estimator:
     return Estimator.load(path, default_device())
 
 
-def part_of_bank(paths: list[Path], people, sigmas: tuple[float, ...]) -> list[np.ndarray]:
+def one_thread() -> None:
+    torch.set_num_threads(1)
+
+
+def part_of_bank(paths: list[Path], sigmas: tuple[float, ...], people: People) -> list[np.ndarray]:
     noisy = [Condition(NOISES[n], s, seed) for seed, (n, s) in enumerate(conditions(sigmas))]
     return [part.numpy() for part in make_bank([estimator(p) for p in paths], people, noisy)]
 
 
 def make_banks(given: Namespace) -> None:
-    # Imported by name, so that each worker loads the estimators once.
-    from train_lifter import part_of_bank
-
     everyone, paths = load_people(given.lsp).people, [given.blind, given.plain]
-    with Parallel(given.workers) as pool:
+    with ProcessPoolExecutor(given.workers, get_context("spawn"), one_thread) as pool:
         for name, (rows, sigmas) in BANKS.items():
             people = everyone[rows][:: given.thin]
-            groups = [people[at : at + 8] for at in range(0, len(people), 8)]
-            parts = pool(delayed(part_of_bank)(paths, group, sigmas) for group in groups)
+            groups = [people[at : at + 5] for at in range(0, len(people), 5)]
+            parts = pool.map(partial(part_of_bank, paths, sigmas), groups)
             bank = joined([Bank(*map(torch.from_numpy, part)) for part in parts])
             torch.save(tuple(bank), given.out / f"{name}.bank")
             print(name, *bank.pools.shape, flush=True)
@@ -138,8 +141,8 @@ def evaluate(given: Namespace) -> None:
     device, tables = default_device(), []
     lifter = Lifter.load(weights(given), device)
     calibration_bank, test_bank = load_bank(given.out, "calibration"), load_bank(given.out, "test")
-    calibration = Views(*(x.to(device) for x in held_out(given.mocap, "val", given.thin)[0]))
-    views, clips = held_out(given.mocap, "test", 8 * given.thin)
+    calibration = Views(*(x.to(device) for x in held_out(given.mocap, "val", 2 * given.thin)[0]))
+    views, clips = held_out(given.mocap, "test", 12 * given.thin)
     truth, points = (x.to(device) for x in views)
     for index, name in enumerate(ESTIMATORS):
         generator = torch.Generator(device).manual_seed(0)
@@ -209,7 +212,7 @@ if __name__ == "__main__":
     for option in ("--lsp", "--blind", "--plain", "--mocap"):
         parser.add_argument(option, type=Path)
     parser.add_argument("--model", choices=MODELS, default="small-v")
-    parser.add_argument("--steps", type=int, default=10_000)
+    parser.add_argument("--steps", type=int, default=8000)
     parser.add_argument("--batch", type=int, default=1024)
     parser.add_argument("--workers", type=int, default=min(cores(), 12), help="that make banks")
     parser.add_argument("--thin", type=int, default=1, help="use one in N people and test frames")

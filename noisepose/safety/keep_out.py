@@ -31,15 +31,17 @@ def distance_to_bones(
     poses: Tensor,  # (N, H, 16, 3)
 ) -> Tensor:  # (N, P)
     "How far each point is from the nearest bone of any hypothesis."
-    start, end = (poses[:, None, :, list(ends)].flatten(2, 3) for ends in zip(*BONES, strict=True))
+    # With x, y and z first, a dot product adds three whole arrays, which is fast.
+    points, poses = points.movedim(2, 0).contiguous(), poses.movedim(3, 0).contiguous()
+    start, end = (poses[:, :, None, :, list(ends)].flatten(3) for ends in zip(*BONES, strict=True))
     along, nearest = end - start, []
-    length = along.square().sum(3).clamp(min=1e-12)
+    length = along.square().sum(0).clamp(min=1e-12)
     # A CPU wants slices that fit its cache, and a GPU wants few.
-    at_once = max(1, 2 ** (18 if points.is_cpu else 26) // length.numel())
-    for part in torch.split(points, at_once, dim=1):
-        offset = part[:, :, None] - start
-        share = ((offset * along).sum(3) / length).clamp(0, 1)
-        nearest.append((offset - share[..., None] * along).square().sum(3).amin(2))
+    at_once = max(1, 2 ** (17 if points.is_cpu else 26) // length.numel())
+    for part in torch.split(points, at_once, dim=2):
+        offset = part[..., None] - start
+        share = ((offset * along).sum(0) / length).clamp(0, 1)
+        nearest.append(offset.addcmul(share, along, value=-1).square().sum(0).amin(2))
     return torch.cat(nearest, 1).sqrt()
 
 # %% ../../nbs/safety/keep_out.ipynb #ecf8d37e
