@@ -102,8 +102,8 @@ def test_scripts_run_without_the_network(pages, address, page):
 
 
 def test_search_finds_a_page_and_opens_it(address, page):
-    page.goto(f"{address}/jobs/keys.html", wait_until="networkidle")  # far down the sidebar
-    page.keyboard.press("/")
+    page.goto(f"{address}/jobs/keys.html")  # far down the sidebar
+    page.locator("#quarto-search .aa-DetachedSearchButton").click()
     page.locator("input.aa-Input").fill("Slurm")
     page.locator("a.search-result-link[href*='tutorials/cluster.html']").first.click()
     page.wait_for_url("**/tutorials/cluster.html*")
