@@ -13,7 +13,7 @@ from noisepose.denoisers.blur import Blur
 from noisepose.denoisers.bm3d import BM3D, MARGIN
 from noisepose.errors import InputError
 from noisepose.evaluation.estimator import Estimator, Reading
-from noisepose.evaluation.onnx_files import load_onnx
+from noisepose.evaluation.onnx_files import export_onnx, load_onnx
 from noisepose.evaluation.self_tuning import SelfTuning
 from noisepose.models.hourglass import Hourglass
 from noisepose.noise.draws import generator_for
@@ -97,7 +97,7 @@ def ours():
 
 
 def test_an_exported_model_finds_the_same_joints(tmp_path, ours):
-    ours.export_onnx(tmp_path / "pose.onnx")
+    export_onnx(ours, tmp_path / "pose.onnx")
     exported, crops = load_onnx(tmp_path / "pose.onnx"), torch.rand(3, 3, 32, 32)
     assert (exported.skeleton.joints, exported.reading.cut) == (MPII.joints, ours.reading.cut)
     for found, wanted in zip(exported(crops), ours(crops), strict=True):

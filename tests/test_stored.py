@@ -8,11 +8,14 @@ import pandas as pd
 import pytest
 import torch
 from safetensors.torch import load_file
+from torch import nn
 
 from noisepose.cli import main
 from noisepose.denoisers.ffdnet import FFDNet
+from noisepose.errors import InputError
 from noisepose.evaluation.estimator import Estimator
 from noisepose.study.record import RECORD_FILE
+from noisepose.weights import load_weights, save_weights
 
 STORED = Path(__file__).parent / "stored"
 
@@ -42,3 +45,30 @@ def test_a_run_from_a_later_release_is_refused_and_left_alone(tmp_path, capsys, 
     assert main([*command, str(tmp_path)]) == 2
     assert "format 99" in capsys.readouterr().err
     assert (tmp_path / RECORD_FILE).read_text() == later
+
+
+@pytest.mark.parametrize(
+    ("change", "build", "cause"),
+    [
+        ({}, lambda joints: nn.Conv2d(3, joints, 1), "(?s)from `build`.*Missing key"),
+        ({}, lambda: None, "from `build`.*positional"),
+        ({}, lambda joints: None, "from `build`"),
+        ({"network": {"name": "Hourglas", "size": {}}}, None, "Unknown network 'Hourglas'"),
+        ({"network": {"name": "Hourglass", "size": {"channels": 4}}}, None, "that it names"),
+        ({"network": {"name": "Hourglass", "size": {"colour": 4}}}, None, "colour"),
+        ({"reading": {"crop_size": "large"}}, None, "(?s)damaged.*crop_size"),
+    ],
+)
+def test_weights_that_do_not_fit_their_network_are_refused(tmp_path, change, build, cause):
+    stored, file = STORED / "estimator.safetensors", tmp_path / "changed.safetensors"
+    description = load_weights(stored, "estimator")[1] | change
+    save_weights(file, Estimator.load(stored).network, "estimator", description)
+    with pytest.raises(InputError, match=cause):
+        Estimator.load(file, build=build)
+
+
+@pytest.mark.parametrize("description", [{"width": 5, "layers": 3}, {"colour": 4}])
+def test_an_ffdnet_unlike_its_description_is_refused(tmp_path, description):
+    save_weights(file := tmp_path / "ffdnet.safetensors", FFDNet(4, 3), "FFDNet", description)
+    with pytest.raises(InputError, match="the FFDNet that it describes"):
+        FFDNet.load(file)

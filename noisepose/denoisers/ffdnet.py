@@ -75,8 +75,11 @@ class FFDNet(nn.Module):
         path = Path(path)
         if path.suffix.lower() == ".safetensors":
             tensors, description = load_weights(path, "FFDNet")
-            network = cls(**description)
-            network.load_state_dict(tensors)
+            try:
+                network = cls(**description)
+                network.load_state_dict(tensors)
+            except (TypeError, ValueError, RuntimeError) as error:
+                raise InputError(f"{path} does not hold the FFDNet that it describes.") from error
         else:
             network = cls()
             try:

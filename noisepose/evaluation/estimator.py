@@ -8,7 +8,6 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Callable, Mapping
-from copy import deepcopy
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from importlib.resources import files
@@ -22,18 +21,17 @@ from pydantic import TypeAdapter
 from torch import Tensor, nn
 
 from ..data.people import People
-from ..errors import InputError
-from ..files import write_atomically
+from ..errors import InputError, unknown
 from ..models.hourglass import Hourglass
 from ..models.hrnet import HRNet
-from ..models.inference import for_inference, is_ours, to_onnx
+from ..models.inference import for_inference, is_ours
 from ..pose.crops import Resampler, cropper
 from ..pose.heatmaps import decode, stacks_of
 from ..pose.skeleton import Skeleton
 from ..weights import load_weights, save_weights
 
 # %% auto #0
-__all__ = ['SHIPPED', 'Reading', 'marks', 'Estimator']
+__all__ = ['SHIPPED', 'Reading', 'marks', 'flip_averaged', 'Estimator']
 
 # %% ../../nbs/evaluation/estimator.ipynb #5582a18f
 @dataclass(frozen=True)
@@ -70,7 +68,10 @@ def _built_in(name: str, size: dict[str, Any]) -> nn.Module:
         from noisepose.models.mobile import MobilePose  # torchvision takes seconds to import
 
         return MobilePose(**size)
-    network: nn.Module = {"Hourglass": Hourglass, "HRNet": HRNet}[name](**size)
+    known = {"Hourglass": Hourglass, "HRNet": HRNet}
+    if name not in known:
+        raise unknown("network", name, [*known, "MobilePose"])
+    network: nn.Module = known[name](**size)
     return network
 
 # %% ../../nbs/evaluation/estimator.ipynb #276e013a
@@ -79,26 +80,12 @@ def marks(people: People, digests: Mapping[str, str]) -> list[str]:
     return [digests[name][:12] for name in people.frame.tolist()]
 
 # %% ../../nbs/evaluation/estimator.ipynb #30c0f35c
-def _flip_averaged(
+def flip_averaged(
     run: Callable[[Tensor], Tensor], crops: Tensor, mirror: list[int] | None
 ) -> Tensor:
+    "The heatmaps of `run`, averaged with those of the mirrored crops if there is a `mirror`."
     heatmaps = run(crops)
     return (heatmaps + run(crops.flip(3))[:, mirror].flip(3)) / 2 if mirror else heatmaps
-
-
-class _Deployed(nn.Module):
-    "A network with its flip test built in, and its last heatmaps as its only output."
-
-    def __init__(self, network: nn.Module, mirror: list[int] | None) -> None:
-        super().__init__()
-        self.network, self.mirror = network, mirror
-
-    def last(self, crops: Tensor) -> Tensor:
-        output = self.network(crops)
-        return output if isinstance(output, Tensor) else output[-1]
-
-    def forward(self, crops: Tensor) -> Tensor:
-        return _flip_averaged(self.last, crops, self.mirror)
 
 # %% ../../nbs/evaluation/estimator.ipynb #3cadff83
 SHIPPED = Path(str(files("noisepose")), "blind.safetensors")
@@ -126,15 +113,16 @@ class Estimator:
         return digest.hexdigest()
 
     @property
-    def _mirror(self) -> list[int] | None:
+    def mirror(self) -> list[int] | None:
+        "Each joint's twin, if there is a flip test."
         return self.skeleton.mirror if self.reading.flip_test else None
 
     @torch.no_grad()
     def heatmaps(self, crops: Tensor) -> Tensor:
         "The last stack's heatmaps, `(N, J, cells, cells)`."
         shape = len(crops), len(self.skeleton.joints)
-        return _flip_averaged(
-            lambda seen: stacks_of(self._run(seen), *shape)[-1], crops, self._mirror
+        return flip_averaged(
+            lambda seen: stacks_of(self._run(seen), *shape)[-1], crops, self.mirror
         )
 
     def __call__(self, crops: Tensor) -> tuple[Tensor, Tensor]:
@@ -155,25 +143,6 @@ class Estimator:
         }
         save_weights(path, self.network, "estimator", description)
 
-    def export_onnx(self, path: str | Path) -> None:
-        "Write an ONNX file whose metadata says how to use it, as `load_onnx` expects."
-        import onnx  # only an export pays for the import
-
-        deployed = _Deployed(deepcopy(self.network).cpu(), self._mirror)
-        model = onnx.load_from_string(to_onnx(deployed, self.reading.crop_size))
-        usage = {
-            "joints": self.skeleton.joints,
-            "layout": "NCHW",
-            "channels": "RGB",
-            "white": 1,
-            "output": "heatmaps",
-            "refine": self.reading.refine,
-            "antialias": self.reading.antialias,
-        }
-        onnx.helper.set_model_props(model, {"noisepose": json.dumps(usage)})
-        with write_atomically(Path(path)) as draft:
-            draft.write_bytes(model.SerializeToString())
-
     @classmethod
     def shipped(cls, device: torch.device | str = "cpu") -> Estimator:
         "The model that comes with the package. For research only."
@@ -188,16 +157,18 @@ class Estimator:
     ) -> Estimator:
         "Read a saved estimator. The file never decides what code runs."
         tensors, description = load_weights(Path(path), "estimator")
-        skeleton = TypeAdapter(Skeleton).validate_python(description["skeleton"])
-        if build:
-            network = build(len(skeleton.joints))
-        elif description["network"]:
-            network = _built_in(**description["network"])
-        else:
+        try:
+            skeleton = TypeAdapter(Skeleton).validate_python(description["skeleton"])
+            reading = TypeAdapter(Reading).validate_python(description["reading"])
+            stated, trained_on = description["network"], frozenset(description["trained_on"])
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(f"The description in {path} is damaged: {error}") from error
+        if not build and not stated:
             raise InputError(f"{path} holds a network of your own. Pass its class as `build`.")
-        network.load_state_dict(tensors)
-        reading, trained_on = (
-            Reading(**description["reading"]),
-            frozenset(description["trained_on"]),
-        )
+        try:
+            network = build(len(skeleton.joints)) if build else _built_in(**stated)
+            network.load_state_dict(tensors)
+        except Exception as error:  # `build` can raise anything
+            what = "the network from `build`" if build else "the network that it names"
+            raise InputError(f"Cannot load {path} into {what}: {error!s:.300}") from error
         return cls(network.to(device).eval(), skeleton, reading, trained_on)

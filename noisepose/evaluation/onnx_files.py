@@ -5,6 +5,7 @@
 # %% ../../nbs/evaluation/onnx_files.ipynb #e04bd3f8
 from __future__ import annotations
 
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -13,13 +14,16 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, PositiveFloat, PositiveInt, ValidationError
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..errors import InputError, unknown
+from .estimator import Estimator, flip_averaged
 from .own import CropEstimator
+from ..files import write_atomically
+from ..models.inference import last_heatmaps, onnx_session, to_onnx
 
 # %% auto #0
-__all__ = ['Usage', 'load_onnx']
+__all__ = ['Usage', 'load_onnx', 'export_onnx']
 
 # %% ../../nbs/evaluation/onnx_files.ipynb #c910513d
 class Usage(BaseModel):
@@ -128,13 +132,9 @@ def _crop_shape(path: Path, session: Any, usage: Usage) -> tuple[int, int]:
 # %% ../../nbs/evaluation/onnx_files.ipynb #c8b806ab
 def load_onnx(path: str | Path) -> CropEstimator:
     "An ONNX file as an estimator on crops."
-    import onnxruntime  # only an ONNX file pays for the import
-
-    path, options = Path(path), onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    options.add_session_config_entry("session.force_spinning_stop", "1")
+    path = Path(path)
     try:
-        session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        session = onnx_session(path)
     except Exception as error:  # ONNX Runtime's errors share no other base
         raise InputError(f"Cannot read {path} as ONNX: {error}") from error
     usage, outputs = _usage(path, session), [port.name for port in session.get_outputs()]
@@ -143,3 +143,34 @@ def load_onnx(path: str | Path) -> CropEstimator:
     width, height = _crop_shape(path, session, usage)
     network = _Network(session, usage, name)
     return CropEstimator(network, usage.joints, width, height, usage.refine, usage.antialias)
+
+# %% ../../nbs/evaluation/onnx_files.ipynb #c5df4653
+class _Deployed(nn.Module):
+    "A network with its flip test built in, and its last heatmaps as its only output."
+
+    def __init__(self, network: nn.Module, mirror: list[int] | None) -> None:
+        super().__init__()
+        self.network, self.mirror = network, mirror
+
+    def forward(self, crops: Tensor) -> Tensor:
+        return flip_averaged(lambda seen: last_heatmaps(self.network(seen)), crops, self.mirror)
+
+# %% ../../nbs/evaluation/onnx_files.ipynb #c2b8610b
+def export_onnx(estimator: Estimator, path: str | Path) -> None:
+    "Write an ONNX file whose metadata says how to use it."
+    import onnx  # only an export pays for the import
+
+    deployed = _Deployed(deepcopy(estimator.network).cpu(), estimator.mirror)
+    model = onnx.load_from_string(to_onnx(deployed, estimator.reading.crop_size))
+    usage = Usage(
+        joints=estimator.skeleton.joints,
+        layout="NCHW",
+        channels="RGB",
+        white=1,
+        output="heatmaps",
+        refine=estimator.reading.refine,
+        antialias=estimator.reading.antialias,
+    )
+    onnx.helper.set_model_props(model, {"noisepose": usage.model_dump_json(exclude_unset=True)})
+    with write_atomically(Path(path)) as draft:
+        draft.write_bytes(model.SerializeToString())

@@ -9,6 +9,7 @@ import io
 import warnings
 from collections.abc import Callable
 from copy import deepcopy
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -18,7 +19,7 @@ from ..hardware import device_of, keep_freed_memory
 from ..replay import Replayed
 
 # %% auto #0
-__all__ = ['SLICE_PIXELS', 'to_onnx', 'is_ours', 'for_inference']
+__all__ = ['SLICE_PIXELS', 'to_onnx', 'onnx_session', 'last_heatmaps', 'is_ours', 'for_inference']
 
 # %% ../../nbs/models/inference.ipynb #effe85b8
 def to_onnx(network: nn.Module, crop_size: int) -> bytes:
@@ -32,19 +33,27 @@ def to_onnx(network: nn.Module, crop_size: int) -> bytes:
     return file.getvalue()
 
 # %% ../../nbs/models/inference.ipynb #7fed5741
-SLICE_PIXELS = 256**2  # go through the network together; more would fall out of the cache
-
-# %% ../../nbs/models/inference.ipynb #971ba3e0
-def _on_onnx_runtime(network: nn.Module, crop_size: int) -> Callable[[Tensor], Tensor]:
+def onnx_session(model: bytes | Path) -> Any:
+    "A model in ONNX Runtime, on as many of the CPU's threads as torch has."
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     # Between calls the cores belong to the denoiser.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    session = onnxruntime.InferenceSession(
-        to_onnx(network, crop_size), options, ["CPUExecutionProvider"]
-    )
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+# %% ../../nbs/models/inference.ipynb #971ba3e0
+def last_heatmaps(output: Tensor | list[Tensor]) -> Tensor:
+    "A stacked network gives heatmaps for each stack, and the last are its answer."
+    return output if isinstance(output, Tensor) else output[-1]
+
+# %% ../../nbs/models/inference.ipynb #825f5631
+SLICE_PIXELS = 256**2  # go through the network together; more would fall out of the cache
+
+# %% ../../nbs/models/inference.ipynb #bf653710
+def _on_onnx_runtime(network: nn.Module, crop_size: int) -> Callable[[Tensor], Tensor]:
+    session = onnx_session(to_onnx(network, crop_size))
     last = [session.get_outputs()[-1].name]
 
     def run(crops: Tensor) -> Tensor:
@@ -54,14 +63,14 @@ def _on_onnx_runtime(network: nn.Module, crop_size: int) -> Callable[[Tensor], T
 
     return run
 
-# %% ../../nbs/models/inference.ipynb #825f5631
+# %% ../../nbs/models/inference.ipynb #3ebdcfc4
 def is_ours(network: nn.Module) -> bool:
     "Whether the network is one of this package's, with no module of your own in it."
     top, *inner = (type(module).__module__ for module in network.modules())
     known = ("noisepose.", "torch.nn.", "torchvision.")
     return top.startswith(known[0]) and all(home.startswith(known) for home in inner)
 
-# %% ../../nbs/models/inference.ipynb #3ebdcfc4
+# %% ../../nbs/models/inference.ipynb #3c3d4c45
 def _on_gpu(network: nn.Module, device: torch.device) -> Callable[[Tensor], Any]:
     halved = deepcopy(network)
     for layer in halved.modules():
@@ -72,7 +81,7 @@ def _on_gpu(network: nn.Module, device: torch.device) -> Callable[[Tensor], Any]
     def last(crops: Tensor) -> Tensor:
         with torch.autocast("cuda", torch.float16):
             output = halved(crops.contiguous(memory_format=torch.channels_last))
-        return (output if isinstance(output, Tensor) else output[-1]).float()
+        return last_heatmaps(output).float()
 
     replayed = Replayed(last, device)
 
@@ -82,7 +91,7 @@ def _on_gpu(network: nn.Module, device: torch.device) -> Callable[[Tensor], Any]
 
     return run
 
-# %% ../../nbs/models/inference.ipynb #3c3d4c45
+# %% ../../nbs/models/inference.ipynb #cc92f949
 def for_inference(network: nn.Module, crop_size: int) -> Callable[[Tensor], Any]:
     "A function from crops, on any device, to what the network makes of them on its own."
     keep_freed_memory()
