@@ -187,3 +187,15 @@ def test_a_network_learns(batches, device, compile_from):
     history = train(Hourglass(16, 16, 1, 2).to(device), objective, batches, schedule)
     assert history[-1]["loss"] < 0.8 * history[0]["loss"]
     assert history[-1]["score"] > history[0]["score"]
+
+
+def test_cudnn_is_tuned_within_a_step_and_not_after_it(batches):
+    within = []
+
+    def look():
+        within.append(torch.backends.cudnn.benchmark)
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        train(network(), Scripted(batches, look, at=2), batches, SCHEDULE)
+    assert within == [True] and not torch.backends.cudnn.benchmark

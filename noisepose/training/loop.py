@@ -54,7 +54,6 @@ class Stepper:
         ours = objective.replayable and is_ours(network)
         replay = on_gpu and {"ours": ours, "always": True, "never": False}[schedule.replay]
         self.step = Replayed(self._step, self.device) if replay else self._step
-        torch.backends.cudnn.benchmark = True  # every batch has the same shape
         if compiled:
             torch.compiler.reset()  # a warm kernel has compiled other networks before
             self.network = cast(nn.Module, torch.compile(network, dynamic=False))
@@ -62,7 +61,12 @@ class Stepper:
     def __call__(self, batch: Any, rate: float) -> Tensor:
         self.batch_type, group = type(batch), self.optimiser.param_groups[0]
         group["lr"] = group["lr"].fill_(rate) if isinstance(group["lr"], Tensor) else rate
-        return self.step(*self.objective.prepare(moved(batch, self.device)))
+        # Timing cuDNN's kernels pays for batches of one shape, and not for the frames that follow.
+        before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
+        try:
+            return self.step(*self.objective.prepare(moved(batch, self.device)))
+        finally:
+            torch.backends.cudnn.benchmark = before
 
     def _step(self, *parts: Tensor) -> Tensor:
         self.optimiser.zero_grad()
