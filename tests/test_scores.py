@@ -164,3 +164,13 @@ def test_the_unweighted_mean_is_the_one_that_its_author_published(shared):
     people = load_people(shared / "mpii_labels/hrnet/valid.json").people
     predicted = read_predictions(shared / "mpii_predictions/bearpaw-hg_s2_b1.mat", people)
     assert Scorer(people, mean="unweighted")(predicted).value == pytest.approx(86.76, abs=0.03)
+
+
+def test_sides_make_one_part_however_they_are_spelt():
+    people = simulated_people(2)
+    names = list(people.skeleton.joints)
+    names[10], names[15], names[11], names[14] = "Right Wrist", "Left Wrist", "RElbow", "elbow.L"
+    people = replace(people, skeleton=replace(people.skeleton, joints=tuple(names)))
+    parts = joint_groups(people, sides=False)
+    assert (parts["wrist"], parts["elbow"], parts["head_top"]) == ([10, 15], [11, 14], [9])
+    assert joint_groups(people)["Left Wrist"] == [15]

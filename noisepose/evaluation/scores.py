@@ -165,8 +165,9 @@ def joint_groups(
     groups: dict[str, list[int]] = {}
     for joint in np.flatnonzero(scored_joints(people).any(0)).tolist():
         name = people.skeleton.joints[joint]
-        part = "_".join(word for word in name.split("_") if word not in ("left", "right"))
-        groups.setdefault(name if sides else part or name, []).append(joint)
+        side, _, part = people.skeleton.keys[joint].partition("_")
+        merged = not sides and side in ("left", "right") and part
+        groups.setdefault(part if merged else name, []).append(joint)
     return groups
 
 # %% ../../nbs/evaluation/scores.ipynb #4f3f5e5b
