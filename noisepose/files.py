@@ -5,6 +5,7 @@
 # %% ../nbs/files.ipynb #2813c86d
 from __future__ import annotations
 
+import hashlib
 import os
 import shutil
 import time
@@ -16,7 +17,7 @@ from tempfile import TemporaryDirectory
 from .errors import InputError
 
 # %% auto #0
-__all__ = ['make_folder', 'flush', 'write_atomically']
+__all__ = ['make_folder', 'flush', 'write_atomically', 'digest']
 
 # %% ../nbs/files.ipynb #438a6e4e
 def make_folder(folder: Path) -> Path:
@@ -60,3 +61,12 @@ def write_atomically(path: Path) -> Iterator[Path]:
             flush(folder)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+# %% ../nbs/files.ipynb #dd551126
+def digest(path: Path) -> str:
+    "A file's SHA-256."
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error

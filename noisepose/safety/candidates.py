@@ -23,6 +23,7 @@ from ..evaluation.onnx_files import load_onnx
 from ..evaluation.own import CropEstimator, FrameEstimator
 from ..evaluation.self_tuning import SelfTuning
 from ..evaluation.sweep import Condition, Scene, Setup, crops_for, predict
+from ..files import digest
 from ..hardware import default_device
 from ..jobs.keys import key_of
 from ..jobs.plugins import is_plugin, load_part, source_key
@@ -30,19 +31,10 @@ from ..noise import estimate, gaussian
 from ..pose.matching import match_joints
 
 # %% auto #0
-__all__ = ['AnyEstimator', 'digest', 'Model', 'probe', 'Candidate', 'open_denoiser']
+__all__ = ['AnyEstimator', 'Model', 'probe', 'Candidate', 'open_denoiser']
 
 # %% ../../nbs/safety/candidates.ipynb #7187db49
 AnyEstimator = Estimator | CropEstimator | FrameEstimator
-
-
-def digest(path: Path) -> str:
-    "A file's SHA-256."
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
 
 # %% ../../nbs/safety/candidates.ipynb #ffa9112d
 @dataclass(frozen=True, eq=False)

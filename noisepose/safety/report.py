@@ -10,9 +10,9 @@ from dataclasses import asdict
 from pathlib import Path
 
 from ..evaluation.scores import joint_groups
+from ..files import digest
 from ..report.page import embed_panels, render_page
 from ..report.text import latex, write_csv, write_text
-from .candidates import digest
 from .findings import PERCENTILES, Findings
 from .pictures import accuracy_chart, worst_frames
 from .run import VERDICT_FILE, Verdict
