@@ -45,8 +45,12 @@ def _run(given: Namespace) -> int:
 # %% ../nbs/cli.ipynb #9e6533dd
 def _report(given: Namespace) -> int:
     from noisepose.study.report import write_report
+    from noisepose.study.results import Results
 
-    print(write_report(given.folder))
+    if given.share:
+        print(Results.open(given.folder).share(given.share))
+    else:
+        print(write_report(given.folder))
     return 0
 
 
@@ -175,12 +179,18 @@ def parser() -> ArgumentParser:
     )
     add("--out", type=_path, metavar="DIR", help="default: runs/PROFILE, or runs/PROFILE-D")
     add("--dry-run", action="store_true", help="list the jobs, and estimate time and disk")
-    add("--workers", type=_count, metavar="N", help="jobs at a time (default: one a core or GPU)")
+    add(
+        "--workers",
+        type=_count,
+        metavar="N",
+        help="jobs at a time (default: one a core, or one a GPU)",
+    )
     add("--threads", type=_count, metavar="N", help="CPU threads for each job")
     add("--scheduler", metavar="ADDRESS", help="run the jobs on this Dask cluster")
 
     add = command(_report, "write a study's report again, from its stored predictions")
     add("folder", type=_path, metavar="DIR")
+    add("--share", type=_path, metavar="OUT", help="instead, write a small copy without labels")
 
     add = command(_check, "say what a data set holds and what is wrong with it")
     add("data", type=_path, metavar="D", help=data)

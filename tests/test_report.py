@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from simulated import simulate, write_run
 
+from noisepose.cli import main
 from noisepose.errors import InputError
 from noisepose.evaluation.scores import Score
 from noisepose.study.claims import CLAIMS, Verdict, combine, judge, published_curves
@@ -279,3 +280,24 @@ def test_no_two_compared_rows_look_alike():
     assert len({line.get_marker() for line in compare(results, names[:7]).axes[0].lines[:7]}) == 7
     with pytest.raises(InputError, match="at most 7 rows"):
         compare(results, names)
+
+
+def test_a_shared_study_gives_the_same_tables_without_labels_or_paths(tmp_path):
+    run, copy = tmp_path / "run", tmp_path / "copy"
+    write_run(run, rows=["1", "14"], sigmas=[0, 0.4])
+    record = Record.load(run)
+    mine = {"ffdnet.weights": "/private/ffdnet.pth"}
+    replace(record, settings=record.settings | mine, failures={"row-9": "/private/x"}).save(run)
+    assert main(["report", str(run), "--share", str(copy)]) == 0
+    for folder in (run, copy):
+        write_report(folder)
+    for name in ("scores.csv", "joints.csv", "table1.tex"):
+        assert (copy / name).read_bytes() == (run / name).read_bytes()
+    shared = Results.open(copy)
+    assert shared.floor.interval == Results.open(run).floor.interval
+    assert not shared.record.test.joints.any() and "private" not in shared.record.as_json()
+    assert not set(shared.record.test.frame) & set(record.test.frame)
+
+    (copy / "shared.npz").write_bytes((copy / "shared.npz").read_bytes()[:-40])
+    with pytest.raises(InputError, match=r"shared\.npz is damaged"):
+        Results.open(copy)

@@ -3,8 +3,14 @@
 from pathlib import Path
 
 import pandas as pd
-from IPython.display import Markdown
+from IPython.display import Markdown, display
 from matplotlib import pyplot as plt
+
+from noisepose.report.curves import LOOKS
+from noisepose.study.figures import figure
+from noisepose.study.results import Results
+
+TABLE = Path(__file__).with_name("lsp")  # the whole table on real photos, as a shared study
 
 
 def read(name: str) -> pd.DataFrame:
@@ -16,21 +22,52 @@ def table(frame: pd.DataFrame) -> Markdown:
     return Markdown("\n".join(f"| {' | '.join(map(str, line))} |" for line in cells))
 
 
+def with_intervals(scores: pd.DataFrame, sign: str = "") -> list[str]:
+    return [f"{s.score:{sign}.1f} ({s.low:.1f} to {s.high:.1f})" for s in scores.itertuples()]
+
+
 def by_sigma(scores: pd.DataFrame, names: dict[str, str]) -> pd.DataFrame:
     """The named setups' scores with their intervals, a column for each sigma."""
-    text = [f"{s.score:.1f} ({s.low:.1f} to {s.high:.1f})" for s in scores.itertuples()]
-    wide = scores.assign(text=text).pivot(index="setup", columns="sigma", values="text")
+    wide = scores.assign(text=with_intervals(scores))
+    wide = wide.pivot(index="setup", columns="sigma", values="text")
     wide = wide.loc[list(names)].rename(index=names, columns="Sigma {:g}".format)
     return wide.reset_index(names="Setup")
 
 
+def answer(
+    question: str,
+    corner: str,
+    rows: dict[str, str],  # names in answers.csv, and their labels
+    columns: dict[str, str] | None = None,  # likewise; all by default
+    sign: str = "",  # "+" for differences
+) -> Markdown:
+    lines = read("answers")
+    lines = lines[(lines.question == question) & lines.row.isin(rows)]
+    columns = columns or {name: name for name in lines.column.unique()}
+    wide = lines.assign(text=with_intervals(lines, sign))
+    wide = wide.pivot(index="row", columns="column", values="text").loc[list(rows), list(columns)]
+    return table(wide.rename(index=rows, columns=columns).reset_index(names=corner))
+
+
 def curves(scores: pd.DataFrame, names: dict[str, str], xlabel: str) -> None:
-    figure, axes = plt.subplots(figsize=(6.6, 4.4), dpi=85, layout="constrained")
-    colours = ["black", "#0072B2", "#D55E00", "#009E73", "#CC79A7"]
-    for (setup, label), colour, marker in zip(names.items(), colours, "os^Dv", strict=False):
+    """One panel with its legend below, narrow enough to stay legible on a phone."""
+    size = (5.4, 3.5 + 0.2 * len(names))
+    chart, axes = plt.subplots(figsize=size, dpi=55, layout="constrained")
+    for (setup, label), (colour, marker) in zip(names.items(), LOOKS, strict=False):
         line = scores[scores.setup == setup]
-        axes.plot(line.sigma, line.score, color=colour, marker=marker, label=label)
+        axes.plot(line.sigma, line.score, color=colour, marker=marker, markersize=4, label=label)
         axes.fill_between(line.sigma, line.low, line.high, color=colour, alpha=0.12, linewidth=0)
     axes.set(xlabel=xlabel, ylabel="Joints correct, PCKh@0.5 (%)", ylim=(0, 100))
     axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(frameon=False, loc="outside lower center", ncols=2)
+    chart.legend(frameon=False, loc="outside lower center")
+    plt.show()
+
+
+def on_lsp() -> pd.DataFrame:
+    """The paper's rows and ours, on LSP's test people."""
+    return pd.concat([Results.open(TABLE).scores, read("lsp-extra")])
+
+
+def paper_figures(results: Results, *names: str) -> None:
+    for name in names:
+        display(figure(results, name))

@@ -76,8 +76,7 @@ class Record:
             if len(self.keys.get(row.name, ())) != len(self.sigmas):
                 raise ValueError(f"row {row.name} needs one key for each sigma")
 
-    def save(self, folder: Path) -> None:
-        "Write the record into a run's folder."
+    def as_json(self) -> str:
         stored = {
             "format": RECORD_FORMAT,
             **vars(self),
@@ -85,8 +84,12 @@ class Record:
             "test": _people_to_json(self.test),
             "floor": self.floor.tolist(),
         }
+        return json.dumps(stored)
+
+    def save(self, folder: Path) -> None:
+        "Write the record into a run's folder."
         with write_atomically(folder / RECORD_FILE) as path:
-            path.write_text(json.dumps(stored))
+            path.write_text(self.as_json())
 
     @classmethod
     def load(cls, folder: Path) -> Record:
@@ -98,12 +101,18 @@ class Record:
                 "Give the folder that `noisepose run --out` wrote."
             )
         try:
-            stored = json.loads(path.read_bytes())
+            return cls.parse(path.read_bytes(), path)
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+
+    @classmethod
+    def parse(cls, text: bytes, path: Path) -> Record:
+        "The inverse of `as_json`. `path` is for messages."
+        try:
+            stored = json.loads(text)
             version = stored.pop("format")
             if version <= RECORD_FORMAT:
                 return cls._from_json(stored)
-        except OSError as error:
-            raise InputError(f"Cannot read {path}: {error.strerror}.") from error
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise InputError(
                 f"{path} is damaged ({type(error).__name__}: {error}). "

@@ -18,8 +18,9 @@ from ..evaluation.predictions import Predictions
 from ..evaluation.scores import FEW_FRAMES, Score, Scorer, hits, joint_groups
 from ..jobs.store import Store
 from ..report.text import spans
-from .record import Record
+from .record import RECORD_FILE, Record
 from .rows import SIGMAS, STUDY_ROWS, TABLE_ROWS, Row, spelt
+from .sharing import SHARED_FILE, read_shared, write_shared
 
 # %% auto #0
 __all__ = ['SCORE_COLUMNS', 'collapsed', 'Results', 'missing', 'cautions']
@@ -58,7 +59,11 @@ class Results:
 
     @classmethod
     def open(cls, folder: Path | str) -> Results:
-        "The results in the folder that `noisepose run` wrote."
+        "The results in the folder that `noisepose run` wrote, or in one that was shared."
+        shared = Path(folder, SHARED_FILE)
+        if shared.is_file() and not Path(folder, RECORD_FILE).exists():
+            record, cells = read_shared(shared)
+            return cls(record, cells.get)
         store = Store(Path(folder, "artefacts"))
 
         def stored(key: str) -> Predictions | None:
@@ -66,6 +71,15 @@ class Results:
             return Predictions.load(artefact) if artefact else None
 
         return cls(Record.load(Path(folder)), stored)
+
+    def share(self, folder: Path) -> Path:
+        "Write what `open` needs, without labels or predictions."
+        record, correct, flat = self.record, {}, set()
+        for name, curve in self.curves.items():
+            keys = dict(zip(record.sigmas, record.keys[name], strict=True))
+            correct |= {keys[s]: bits for s, bits in zip(curve, self._hits[name], strict=True)}
+            flat |= {keys[sigma] for sigma in curve if (name, sigma) in self.collapsed}
+        return write_shared(folder, record, correct, flat)
 
     def _add(self, row: Row, found: dict[float, Predictions]) -> None:
         correct = np.stack([hits(made.joints, self.record.test) for made in found.values()])
@@ -82,7 +96,8 @@ class Results:
     @property
     def basis(self) -> str:
         "What every score rests on, in a sentence."
-        test, source = self.record.test, self.record.data.get("Data")
+        test, facts = self.record.test, self.record.data
+        source = facts.get("Test data", facts.get("Data"))
         return (
             f"Profile {self.record.profile}; "
             f"{len(test):,} test people{f' ({source})' if source else ''}; "
