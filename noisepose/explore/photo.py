@@ -90,7 +90,7 @@ class PhotoExplorer(Explorer):
         wide = {"width": "340px"}
         self.choice = ipywidgets.Dropdown(options=[*self._photos], description="Photo", layout=wide)
         self.upload = ipywidgets.FileUpload(accept=",".join(ENDINGS))
-        self.across, self.down = _span("Box across", 100), _span("Box down", 250)
+        self.across, self.down = _span("Box across", 100), _span("Box down", 320)
         self.sigma = ipywidgets.FloatSlider(
             0.2, max=0.8, step=0.05, description="Sigma", layout=wide
         )

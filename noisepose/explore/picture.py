@@ -61,7 +61,7 @@ class Photo:
     def portrait(cls) -> Photo:
         "Grace Hopper (US Navy, public domain). Her box goes on below the photo's edge."
         file = Path(str(get_sample_data("grace_hopper.jpg", asfileobj=False)))
-        return cls(read_pixels(file), (0, 0, 100, 220))
+        return cls(read_pixels(file), (0, 4, 100, 300))
 
     def close_up(self) -> tuple[NDArray[Any], NDArray[Any]]:
         "The part that the network will see, and the box in its pixels."

@@ -48,7 +48,7 @@ class StudyExplorer(Explorer):
         self.published = ipywidgets.Checkbox(
             description="Show the published curves", indent=False, layout=line
         )
-        listing = {"max_height": "420px", "border": "1px solid #bbb", "margin": "4px 12px 4px 0"}
+        listing = {"max_height": "435px", "border": "1px solid #bbb", "margin": "4px 12px 4px 0"}
         controls = [self.published, ipywidgets.VBox([*self.rows.values()], layout=listing)]
         self.view = ipywidgets.HBox(
             [ipywidgets.VBox(controls), ipywidgets.VBox([self.message, self.picture])],
