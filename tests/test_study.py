@@ -364,3 +364,47 @@ def test_a_loss_of_your_own_is_what_is_minimised(tmp_path, figures):
     mine = study(tmp_path, figures, f"{tmp_path / 'mine.py'}:ROW")
     history = json.loads((mine.trial("mine").model.make(mine.store) / "history.json").read_text())
     assert history[-1]["loss"] == 7
+
+
+def own_row(folder, loss, body="objective.error(objective.heatmaps(network, batch), batch)"):
+    (folder / "mine.py").write_text(
+        "from pathlib import Path\n"
+        "from noisepose.study.rows import Row\n"
+        "Path(__file__).with_name('ran').touch()\n"
+        f"def loss(objective, network, batch): return {body}\n"
+        f"ROW = Row('mine', loss={loss})\n"
+    )
+    return f"{folder / 'mine.py'}:ROW"
+
+
+@pytest.mark.parametrize(
+    ("loss", "body", "cause"),
+    [
+        ("'mse'", "0", "a loss is a function in a file of your own"),
+        ("loss", "0", "loss is given by name"),
+        ("'mine.py:ROW'", "0", "neither function nor class"),
+        ("'mine.py:loss'", "0.5", "mine.py:loss.*one number"),
+        ("'mine.py:loss'", "batch.pictures", "mine.py:loss.*no attribute 'pictures'"),
+    ],
+)
+def test_a_faulty_loss_is_refused_before_any_work(tmp_path, figures, loss, body, cause):
+    with pytest.raises(InputError, match=cause):
+        Plan.of(study(tmp_path, figures, own_row(tmp_path, loss, body)))
+    assert not stored(tmp_path, "model")
+
+
+def test_a_later_run_keeps_your_rows_while_they_are_valid(tmp_path, figures):
+    mine = study(tmp_path, figures, own_row(tmp_path, "'mine.py:loss'"))
+    assert Plan.of(mine).recipes
+    mine.measure("mine")
+    (first := mine.record()).save(tmp_path)
+    later = study(tmp_path, figures, "14")
+    assert later.record().keys["mine"] == first.keys["mine"]
+    assert [row.name for row in later.record().rows] == ["14", "mine"]
+    assert list(study(tmp_path, figures, "14", seed=1).record().keys) == ["14"]
+
+    own_row(tmp_path, "'mine.py:loss'", "0")
+    (tmp_path / "ran").unlink()
+    assert list(later.record().keys) == ["14"] and not (tmp_path / "ran").exists()
+    (tmp_path / "mine.py").unlink()
+    assert list(later.record().keys) == ["14"]

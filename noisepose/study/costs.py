@@ -10,10 +10,12 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import cast
 
 import torch
 
 from ..denoisers.interface import denoise
+from ..errors import InputError
 from ..hardware import default_device
 from ..jobs.keys import key_of
 from ..jobs.store import Store
@@ -22,6 +24,8 @@ from ..pose.heatmaps import stacks_of
 from .artefacts import Denoising, ModelRecipe, PatchRecipe, Recipe, TrainingRecipe
 from .cells import Trial
 from .parts import Part
+from ..training.batches import Batch, Batches, moved
+from ..training.objectives import FindJoints
 from ..training.patches import patch_grid
 
 # %% auto #0
@@ -52,6 +56,21 @@ def _rehearse(noise: Part) -> None:
     add_noise(noise.function(), _images(1, 32), 0.3, generator_for("rehearsal"))
 
 # %% ../../nbs/study/costs.ipynb #9afd63b6
+def _rehearse_loss(recipe: ModelRecipe, loss: Part) -> None:
+    images, shape = _images(2, recipe.patches.crop_size), (2, len(recipe.skeleton.joints))
+    points = torch.rand(*shape, 2, generator=generator_for("rehearsal")) / 2
+    labelled = torch.ones(shape, dtype=torch.bool)
+    batch = Batch(images, (255 * images).byte(), torch.full((2,), 0.3), points, labelled)
+    network, nobody = recipe.initial().to(default_device()), cast(Batches, None)
+    try:
+        objective = FindJoints(nobody, recipe.targets, own_loss=loss.function())
+        torch.autograd.backward(objective.loss(network, moved(batch, default_device())))
+    except Exception as error:  # your code can raise anything
+        raise InputError(
+            f"{loss.name}, called as loss(objective, network, batch), failed: {error!r}"
+        ) from error
+
+# %% ../../nbs/study/costs.ipynb #bf531ea2
 @dataclass(frozen=True)
 class NetworkCost:
     "Of one network at one crop size."
@@ -78,7 +97,7 @@ class NetworkCost:
         stored = sum(tensor.nbytes for tensor in network.state_dict().values())
         return cls(predict / len(crops), learn / len(crops), stored)
 
-# %% ../../nbs/study/costs.ipynb #bf531ea2
+# %% ../../nbs/study/costs.ipynb #d07e8b7c
 @dataclass
 class Costs:
     "Estimates for recipes and sweeps. Each part is timed once."
@@ -117,6 +136,8 @@ class Costs:
         if recipe.noise:
             _rehearse(recipe.noise.part)
         cost, schedule = self.network(recipe), recipe.schedule
+        if isinstance(recipe, ModelRecipe) and recipe.loss:
+            _rehearse_loss(recipe, recipe.loss)
         denoising = recipe.denoising if isinstance(recipe, ModelRecipe) else None
         treat = recipe.patches.crop_size**2 * (PIXEL_SECONDS + self.per_pixel(denoising))
         validated = min(schedule.validations, recipe.steps) * len(recipe.patches.cohorts[1].people)

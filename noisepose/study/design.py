@@ -5,8 +5,8 @@
 # %% ../../nbs/study/design.ipynb #1ef6bb1a
 from __future__ import annotations
 
-import hashlib
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +16,7 @@ from ..denoisers.ffdnet import FFDNet
 from ..errors import InputError
 from ..evaluation import self_tuning
 from ..evaluation.estimator import Reading
+from ..files import digest
 from ..noise import estimate
 from ..noise.draws import seed_for
 from noisepose.study.artefacts import (
@@ -56,6 +57,7 @@ class Design:
 
     settings: Settings
     data: Dataset
+    part: Callable[..., Part] = Part.named
 
     def placement(self, row: Row) -> str:
         "Where the row's test noise enters."
@@ -70,7 +72,7 @@ class Design:
             flip_test=self.network(row.network)[1].flip_test,
             denoising=self.denoising(row),
             placement=self.placement(row),
-            noise=Part.named("noise", row.test_noise),
+            noise=self.part("noise", row.test_noise),
             seed=seed if noise.paired else seed_for(seed, row.name),
             on_padding=noise.on_padding,
             cohort=self.data.test,
@@ -102,7 +104,7 @@ class Design:
                 model = replace(model, denoising=denoising)
             words += [row.denoiser, row.denoiser == "ffdnet" and row.train_noise, row.sigma_set]
         if row.loss:
-            model = replace(model, loss=Part.named("loss", row.loss))
+            model = replace(model, loss=self.part("loss", row.loss))
             words.append(row.loss)
         if training.tuning:
             shorter = replace(
@@ -119,14 +121,12 @@ class Design:
     def network(self, name: str) -> tuple[Part, NetworkSettings]:
         hourglass, hrnet = self.settings.hourglass, self.settings.hrnet
         if name == "hourglass":
-            return Part.named(
+            return self.part(
                 "network", name, **_pick(hourglass, "channels", "stacks", "depth")
             ), hourglass
         if name == "hrnet":
-            return Part.named(
-                "network", name, **_pick(hrnet, "width", "blocks", "exchanges")
-            ), hrnet
-        return Part.named("network", name), self.settings.own
+            return self.part("network", name, **_pick(hrnet, "width", "blocks", "exchanges")), hrnet
+        return self.part("network", name), self.settings.own
 
     def patches(self, denoising: Denoising | None = None) -> PatchRecipe:
         settings = self.settings
@@ -142,7 +142,7 @@ class Design:
 
     def noise(self, name: str, share: float) -> NoiseRecipe:
         how = _pick(self.settings.noise, "max_sigma", "redraw_sigma", "on_padding")
-        return NoiseRecipe(Part.named("noise", name), share, **how)
+        return NoiseRecipe(self.part("noise", name), share, **how)
 
     def denoising(self, row: Row) -> Denoising | None:
         if row.denoiser is None:
@@ -156,7 +156,7 @@ class Design:
             options = _pick(bm3d, "preset", "steps", "kernels")
         elif name == "ffdnet" and not ffdnet.weights:
             options = _pick(ffdnet, "width", "layers", "batch_norm")
-        part = Part.named("denoiser", name, **options)
+        part = self.part("denoiser", name, **options)
         denoising = Denoising(part, row.sigma_set or 0.0, self.settings.denoiser.clip)
         if row.sigma_set is None:
             denoising = replace(denoising, estimator=f"{estimate.VERSION} {self_tuning.VERSION}")
@@ -180,4 +180,4 @@ class Design:
     def _weights_digest(self) -> str:
         file = Path(self.settings.ffdnet.weights)
         FFDNet.load(file)  # a wrong file is refused now, not hours into the study
-        return hashlib.sha256(file.read_bytes()).hexdigest()
+        return digest(file)

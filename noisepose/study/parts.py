@@ -13,6 +13,7 @@ from torch import nn
 
 from ..errors import InputError
 from ..evaluation.names import built, find_part
+from ..jobs.plugins import is_plugin, source_key
 
 # %% auto #0
 __all__ = ['Part']
@@ -30,6 +31,13 @@ class Part:
     @classmethod
     def named(cls, kind: str, name: str, **options: Any) -> Part:
         return cls(name, *find_part(kind, name), options)
+
+    @classmethod
+    def unloaded(cls, kind: str, name: str, **options: Any) -> Part:
+        "The same part, for its key alone. A file of yours is read, and not run."
+        if is_plugin(name):
+            return cls(name, source_key(name), NotImplemented, options)
+        return cls.named(kind, name, **options)
 
     def function(self) -> Any:
         "A noise or a denoiser, ready to call."

@@ -17,9 +17,12 @@ from .rows import STUDY_ROWS, Row
 from ..units import check_sigma
 
 # %% auto #0
-__all__ = ['own_rows', 'select_rows']
+__all__ = ['PART_FIELDS', 'own_rows', 'select_rows']
 
-# %% ../../nbs/study/selection.ipynb #59391046
+# %% ../../nbs/study/selection.ipynb #1661dda7
+PART_FIELDS = ("test_noise", "train_noise", "denoiser", "network", "loss")
+
+# %% ../../nbs/study/selection.ipynb #5fd60247
 def _check(row: Row) -> None:
     "Refuse a row whose fields contradict each other."
     taken = {known.name for known in STUDY_ROWS}
@@ -28,6 +31,15 @@ def _check(row: Row) -> None:
             isinstance(row.name, str) and re.fullmatch(r"\w[\w.-]{0,80}", row.name)
         ),
         "its name is one of the paper's rows": row.name in taken,
+        **{
+            f"{field} is given by name, such as 'file.py:name'": not isinstance(
+                getattr(row, field), str | None
+            )
+            for field in PART_FIELDS
+        },
+        "a loss is a function in a file of your own, named as 'file.py:name'": (
+            row.loss is not None and not is_plugin(str(row.loss))
+        ),
         "placement is 'frame', 'crop' or None": row.placement not in ("frame", "crop", None),
         "noisy_share lies between 0 and 1": not 0 <= row.noisy_share <= 1,
         "noisy_share needs a train_noise": row.noisy_share and not row.train_noise,
@@ -42,7 +54,7 @@ def _check(row: Row) -> None:
             raise InputError(f"Row {row.name!r}: {fault}.")
     check_sigma(row.sigma_set or 0)
 
-# %% ../../nbs/study/selection.ipynb #1661dda7
+# %% ../../nbs/study/selection.ipynb #999d57c5
 def own_rows(text: str) -> list[Row]:
     "The `Row`, or the list of them, at `file.py:name`. Its parts are found beside that file."
     found = load_part(text)
@@ -52,14 +64,14 @@ def own_rows(text: str) -> list[Row]:
     folder = Path(resolve(text).rpartition(":")[0]).parent
     for index, row in enumerate(rows):
         _check(row)
-        for field in ("test_noise", "train_noise", "denoiser", "network", "loss"):
+        for field in PART_FIELDS:
             if is_plugin(part := getattr(row, field) or ""):
                 rows[index] = replace(rows[index], **{field: resolve(str(folder / part))})
             elif is_camera(part):
                 rows[index] = replace(rows[index], **{field: str(folder / part)})
     return rows
 
-# %% ../../nbs/study/selection.ipynb #5fd60247
+# %% ../../nbs/study/selection.ipynb #936ae64d
 def select_rows(names: Sequence[str]) -> list[Row]:
     "Rows from names such as `14`, `8-10`, `hrnet-1`, `all` and `file.py:ROWS`. None means all."
     known, chosen = {row.name: row for row in STUDY_ROWS}, dict[str, Row]()

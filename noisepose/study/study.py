@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -24,6 +25,7 @@ from .artefacts import Recipe, with_needs
 from .cells import Trial, measure
 from .dataset import open_dataset
 from .design import Design
+from .parts import Part
 from .profiles import departures, profile_settings
 from .record import NewerRecord, Record
 from .rows import SIGMAS, STUDY_ROWS, Row, spelt
@@ -40,7 +42,7 @@ def _check_crop_size(settings: Settings, rows: Sequence[Row]) -> None:
         if settings.crop_size % (multiple := 4 * 2 ** halvings[network]):
             raise InputError(f"For this {network}, crop_size must be a multiple of {multiple}.")
 
-# %% ../../nbs/study/study.ipynb #30a8a51c
+# %% ../../nbs/study/study.ipynb #5ba54e0e
 class Study:
     "The arguments are those of `noisepose run`, and the experiment notebooks' parameters."
 
@@ -121,21 +123,37 @@ class Study:
             )
         return pd.DataFrame(lines)
 
-    def _asked_earlier(self) -> tuple[set[str], tuple[float, ...]]:
+    def _asked_earlier(self) -> tuple[tuple[Row, ...], tuple[float, ...]]:
         try:
             earlier = Record.load(self.out)
         except NewerRecord:
             raise
         except InputError:  # there is none yet, or a damaged one that is about to be replaced
-            return set(), ()
-        return {row.name for row in earlier.rows}, earlier.sigmas
+            return (), ()
+        return earlier.rows, earlier.sigmas
+
+    def _still_measured(self, rows: Sequence[Row], sigmas: Sequence[float]) -> dict[Row, Trial]:
+        "Those of the rows that have predictions for these settings, data and source files."
+        design = replace(self.design, part=Part.unloaded)  # a record never decides what code runs
+        kept = {}
+        for row in rows:
+            with suppress(InputError):  # one of its files is gone
+                trial = design.trial(row)
+                if len(trial.missing(self.store, sigmas)) < len(sigmas):
+                    kept[row] = trial
+        return kept
 
     def record(self) -> Record:
         "All that a report needs. It keeps the rows and sigmas of earlier runs in this folder."
         earlier_rows, earlier_sigmas = self._asked_earlier()
-        rows = [row for row in STUDY_ROWS if row.name in earlier_rows | self.trials.keys()]
+        asked = {row.name for row in (*earlier_rows, *self.rows)}
+        rows = [row for row in STUDY_ROWS if row.name in asked]
         rows += [row for row in self.rows if row not in STUDY_ROWS]
         trials = {row.name: self.trials.get(row.name) or self.design.trial(row) for row in rows}
+        own = [row for row in earlier_rows if row.name not in trials]
+        for row, trial in self._still_measured(own, earlier_sigmas).items():
+            rows.append(row)
+            trials[row.name] = trial
         sigmas, data = tuple(sorted({*SIGMAS, *self.sigmas, *earlier_sigmas})), self.data
         elsewhere = (
             [] if data.comparable else ["The test people are not the paper's 2,958 of MPII."]
