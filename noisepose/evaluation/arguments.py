@@ -12,13 +12,13 @@ from ..units import check_sigma
 # %% auto #0
 __all__ = ['listed', 'read_sigmas', 'limited']
 
-# %% ../../nbs/evaluation/arguments.ipynb #b263900e
+# %% ../../nbs/evaluation/arguments.ipynb #5a7e8b92
 def listed(value: object) -> list[str]:
     "Papermill's `-p` gives a number or text, its `-y` a list, and the command line `1,14`."
     items = value if isinstance(value, list | tuple) else str(value).split(",")
     return [text for item in items if (text := str(item).strip())]
 
-# %% ../../nbs/evaluation/arguments.ipynb #335b88d6
+# %% ../../nbs/evaluation/arguments.ipynb #8b988f0d
 def read_sigmas(value: object) -> tuple[float, ...]:
     "Checked sigmas in rising order, each once."
     try:
@@ -31,7 +31,7 @@ def read_sigmas(value: object) -> tuple[float, ...]:
         check_sigma(sigma)
     return tuple(sigmas)
 
-# %% ../../nbs/evaluation/arguments.ipynb #8b988f0d
+# %% ../../nbs/evaluation/arguments.ipynb #1e20c580
 def limited(people: People, limit: int) -> People:
     "At most `limit` people, spread evenly over the table; 0 for all."
     count = len(people)

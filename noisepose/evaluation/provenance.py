@@ -14,7 +14,7 @@ from ..hardware import describe_hardware
 # %% auto #0
 __all__ = ['provenance']
 
-# %% ../../nbs/evaluation/provenance.ipynb #7986b556
+# %% ../../nbs/evaluation/provenance.ipynb #a15be01b
 def provenance() -> dict[str, str]:
     "The facts about this run that its arguments do not hold."
     libraries = ("noisepose", "torch", "numpy", "numba", "onnxruntime", "papermill")

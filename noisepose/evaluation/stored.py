@@ -16,10 +16,10 @@ from ..jobs.store import Store
 # %% auto #0
 __all__ = ['Cells', 'sweep_into']
 
-# %% ../../nbs/evaluation/stored.ipynb #3a07affc
+# %% ../../nbs/evaluation/stored.ipynb #ee43e118
 Cells = Mapping[str, tuple[Setup, Condition]]  # by the keys of their predictions
 
-# %% ../../nbs/evaluation/stored.ipynb #ee43e118
+# %% ../../nbs/evaluation/stored.ipynb #74ee3aee
 def sweep_into(
     store: Store,
     lock: str,  # equal for all sweeps that may share a cell

@@ -43,7 +43,7 @@ from ..training.recipes import PLAIN, Augmentation, Schedule, Targets
 __all__ = ['SHARD_PIXELS', 'SHARD_PEOPLE', 'WEIGHTS', 'HISTORY', 'Recipe', 'with_needs', 'PatchRecipe', 'NoiseRecipe',
            'TrainingRecipe', 'DenoiserRecipe', 'ModelRecipe']
 
-# %% ../../nbs/study/artefacts.ipynb #baa38e55
+# %% ../../nbs/study/artefacts.ipynb #aa7c1dc4
 @dataclass(frozen=True)
 class Recipe(ABC):
     "Something that takes long enough to be a job of its own."
@@ -71,7 +71,7 @@ class Recipe(ABC):
     @abstractmethod
     def is_made(self, store: Store) -> bool: ...
 
-# %% ../../nbs/study/artefacts.ipynb #aa7c1dc4
+# %% ../../nbs/study/artefacts.ipynb #f7259766
 def with_needs(recipes: list[Recipe]) -> dict[str, Recipe]:
     "These recipes and all that they need, by key, each after its own needs."
     found: dict[str, Recipe] = {}
@@ -80,7 +80,7 @@ def with_needs(recipes: list[Recipe]) -> dict[str, Recipe]:
             found |= with_needs(recipe.needs) | {recipe.key: recipe}
     return found
 
-# %% ../../nbs/study/artefacts.ipynb #ea587f1e
+# %% ../../nbs/study/artefacts.ipynb #33b4fa49
 @dataclass(frozen=True)
 class Denoising:
     "A denoiser at one setting."
@@ -109,11 +109,11 @@ class Denoising:
         denoiser = self.load(store)
         return lambda images: denoise(denoiser, images, [self.sigma_set], self.clip)[0]
 
-# %% ../../nbs/study/artefacts.ipynb #6b1be2c2
+# %% ../../nbs/study/artefacts.ipynb #13d18cab
 SHARD_PIXELS = 60_000_000  # of frames: under two minutes of BM3D on one core
 SHARD_PEOPLE = 1000
 
-# %% ../../nbs/study/artefacts.ipynb #13d18cab
+# %% ../../nbs/study/artefacts.ipynb #c2f88d4e
 @dataclass(frozen=True)
 class PatchRecipe(Recipe):
     "The training and validation people's patches, clean or from denoised frames."
@@ -160,7 +160,7 @@ class PatchRecipe(Recipe):
             for cohort, shards in zip(self.cohorts, self.shards, strict=True)
         ]
 
-# %% ../../nbs/study/artefacts.ipynb #c2f88d4e
+# %% ../../nbs/study/artefacts.ipynb #f4610f77
 @dataclass(frozen=True)
 class NoiseRecipe:
     "`TrainingNoise`, with its noise as a part."
@@ -175,10 +175,10 @@ class NoiseRecipe:
         how = self.share, self.max_sigma, self.redraw_sigma, self.on_padding
         return TrainingNoise(self.part.function(), *how)
 
-# %% ../../nbs/study/artefacts.ipynb #5ba8ad1f
+# %% ../../nbs/study/artefacts.ipynb #59d887a7
 WEIGHTS, HISTORY = "weights.safetensors", "history.json"
 
-# %% ../../nbs/study/artefacts.ipynb #59d887a7
+# %% ../../nbs/study/artefacts.ipynb #18f615cd
 @dataclass(frozen=True)
 class TrainingRecipe(Recipe):
     "What the training of any network is given."
@@ -238,7 +238,7 @@ class TrainingRecipe(Recipe):
         self.save(network, folder / WEIGHTS)
         (folder / HISTORY).write_text(json.dumps(history, indent=1), encoding="utf-8")
 
-# %% ../../nbs/study/artefacts.ipynb #18f615cd
+# %% ../../nbs/study/artefacts.ipynb #82813fbf
 @dataclass(frozen=True)
 class DenoiserRecipe(TrainingRecipe):
     "An FFDNet."
@@ -254,7 +254,7 @@ class DenoiserRecipe(TrainingRecipe):
     def save(self, network: nn.Module, path: Path) -> None:
         cast(FFDNet, network).save(path)
 
-# %% ../../nbs/study/artefacts.ipynb #82813fbf
+# %% ../../nbs/study/artefacts.ipynb #88864248
 @dataclass(frozen=True)
 class ModelRecipe(TrainingRecipe):
     "A pose network."

@@ -23,7 +23,7 @@ from .parts import Part
 # %% auto #0
 __all__ = ['Trial', 'measure']
 
-# %% ../../nbs/study/cells.ipynb #00ba73b7
+# %% ../../nbs/study/cells.ipynb #12a58838
 @dataclass(frozen=True)
 class Trial:
     "All that determines a row's predictions, apart from sigma."
@@ -69,7 +69,7 @@ class Trial:
     def missing(self, store: Store, sigmas: Sequence[float]) -> list[float]:
         return [sigma for sigma in sigmas if not store.find("predictions", self.key(sigma))]
 
-# %% ../../nbs/study/cells.ipynb #196d203d
+# %% ../../nbs/study/cells.ipynb #5be98010
 def _cells(
     trials: Sequence[Trial], sigmas: Sequence[float], store: Store
 ) -> dict[str, tuple[Setup, Condition]]:
@@ -91,7 +91,7 @@ def _cells(
         cells |= {trial.key(sigma): (setup, conditions[sigma]) for sigma in missing}
     return cells
 
-# %% ../../nbs/study/cells.ipynb #5be98010
+# %% ../../nbs/study/cells.ipynb #9206daf6
 def measure(trial: Trial, others: Sequence[Trial], sigmas: Sequence[float], store: Store) -> None:
     "Store a trial's missing cells, and those of `others` that share its images and are trained."
     if not trial.missing(store, sigmas):

@@ -20,10 +20,10 @@ from .study import Study
 # %% auto #0
 __all__ = ['JOB_MEMORY', 'choose_workers', 'dry_run', 'run_study']
 
-# %% ../../nbs/study/run.ipynb #16cbb9e2
+# %% ../../nbs/study/run.ipynb #ce0bd7f1
 JOB_MEMORY = 1.5e9  # bytes, roughly, below the paper's size
 
-# %% ../../nbs/study/run.ipynb #ce0bd7f1
+# %% ../../nbs/study/run.ipynb #743f9d83
 def choose_workers(
     study: Study,
     count: int | None = None,  # jobs at a time
@@ -42,13 +42,13 @@ def choose_workers(
         count = len(gpus) or max(1, fitting)
     return Workers(count, threads, gpus, scheduler)
 
-# %% ../../nbs/study/run.ipynb #743f9d83
+# %% ../../nbs/study/run.ipynb #18e700b6
 def dry_run(study: Study, workers: Workers) -> str:
     "The jobs that are left, with their time and disk on this machine."
     with with_threads(workers.threads):
         return Plan.of(study, time_bm3d=True).describe(workers)
 
-# %% ../../nbs/study/run.ipynb #18e700b6
+# %% ../../nbs/study/run.ipynb #abc9cd9a
 def run_study(study: Study, workers: Workers) -> list[Outcome]:
     "Execute the jobs that are left, then the report. Returns the jobs that did not succeed."
     with with_threads(workers.threads):

@@ -61,7 +61,7 @@ class Schedule:
             return torch.optim.RMSprop(parameters, alpha=self.alpha, foreach=True, **both)
         return torch.optim.AdamW(parameters, weight_decay=self.weight_decay, fused=True, **both)
 
-# %% ../../nbs/training/recipes.ipynb #b325600d
+# %% ../../nbs/training/recipes.ipynb #93032a19
 @dataclass(frozen=True)
 class Augmentation:
     "How a training crop differs from a test crop. Each amount is drawn uniformly."
@@ -77,10 +77,10 @@ class Augmentation:
         angle = math.radians(min(self.rotation, 45))
         return (1 + self.scale) * (math.cos(angle) + math.sin(angle)) + 2 * self.shift
 
-# %% ../../nbs/training/recipes.ipynb #93032a19
+# %% ../../nbs/training/recipes.ipynb #d5160305
 PLAIN = Augmentation(rotation=0, scale=0, flip=False)  # the test crop
 
-# %% ../../nbs/training/recipes.ipynb #d5160305
+# %% ../../nbs/training/recipes.ipynb #71392e83
 @dataclass(frozen=True)
 class Targets:
     "The heatmaps that a pose network should draw. The defaults are Newell's."
