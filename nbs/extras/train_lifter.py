@@ -1,11 +1,12 @@
 """Train and measure DiffPose and its baselines on transplanted heatmaps.
 
 python nbs/extras/train_lifter.py banks OUT --lsp LSP --blind FILE --plain FILE
-python nbs/extras/train_lifter.py train OUT --mocap FILE --model small-v    # once for each model
+python nbs/extras/train_lifter.py train OUT --mocap FILE --model small-v --steps 6000
 python nbs/extras/train_lifter.py publish OUT --blind FILE
 
-Trainings are independent, and may run side by side. `publish` writes the tables in nbs/results/ and
-the shipped weights. Neither estimator may have been trained on LSP.
+Each model needs the regressor at the same steps. Trainings may run side by side. `publish` writes
+the tables in nbs/results/, and ships the small-v that validated best.
+Neither estimator may have been trained on LSP.
 """
 
 import json
@@ -83,7 +84,7 @@ def make_banks(given: Namespace) -> None:
     with ProcessPoolExecutor(given.workers, get_context("spawn"), one_thread) as pool:
         for name, (rows, sigmas) in BANKS.items():
             people = everyone[rows][:: given.thin]
-            groups = [people[at : at + 5] for at in range(0, len(people), 5)]
+            groups = [people[at : at + 8] for at in range(0, len(people), 8)]
             parts = pool.map(partial(part_of_bank, paths, sigmas), groups)
             bank = joined([Bank(*map(torch.from_numpy, part)) for part in parts])
             torch.save(tuple(bank), given.out / f"{name}.bank")
@@ -112,13 +113,15 @@ def fit(given: Namespace) -> None:
         epochs=10**6,
         max_steps=given.steps,
         batch=given.batch,
-        weight_decay=0.1,
+        weight_decay=0.2,
         validations=8,
         compile_from=0,
     )
     start = time.perf_counter()
-    history = train(network, Lift(*banks, validation, not given.eager), batches, schedule)
-    Lifter(network, count=1 if isinstance(network, Regressor) else 200).save(weights(given))
+    history = train(network, Lift(*banks, validation), batches, schedule)
+    Lifter(network, count=1 if isinstance(network, Regressor) else 200).save(
+        file_of(given, "safetensors")
+    )
     record = {
         "parameters": sum(parameter.numel() for parameter in network.parameters()),
         "steps": given.steps,
@@ -128,21 +131,21 @@ def fit(given: Namespace) -> None:
         "seconds": round(time.perf_counter() - start),
         "history": history,
     }
-    (given.out / f"{given.model}.json").write_text(json.dumps(record))
+    file_of(given, "json").write_text(json.dumps(record))
     print(given.model, record, flush=True)
 
 
-def weights(given: Namespace) -> Path:
-    return given.out / f"{given.model}.safetensors"
+def file_of(given: Namespace, ending: str) -> Path:
+    return given.out / f"{given.model}-{given.steps}.{ending}"
 
 
 def evaluate(given: Namespace) -> None:
     """Calibrate for each estimator on the validation subjects, and measure on the test subjects."""
     device, tables = default_device(), []
-    lifter = Lifter.load(weights(given), device)
+    lifter = Lifter.load(file_of(given, "safetensors"), device)
     calibration_bank, test_bank = load_bank(given.out, "calibration"), load_bank(given.out, "test")
-    calibration = Views(*(x.to(device) for x in held_out(given.mocap, "val", 2 * given.thin)[0]))
-    views, clips = held_out(given.mocap, "test", 12 * given.thin)
+    calibration = Views(*(x.to(device) for x in held_out(given.mocap, "val", given.thin)[0]))
+    views, clips = held_out(given.mocap, "test", 8 * given.thin)
     truth, points = (x.to(device) for x in views)
     for index, name in enumerate(ESTIMATORS):
         generator = torch.Generator(device).manual_seed(0)
@@ -153,7 +156,7 @@ def evaluate(given: Namespace) -> None:
         kinds = column // len(SEEN)
         calibrated = calibrate(lifter, *heatmaps, calibration.poses, kinds, EDGES, generator)
         if name == "blind":
-            calibrated.save(weights(given))
+            calibrated.save(file_of(given, "safetensors"))
         for column, (noise, sigma) in enumerate(conditions(TESTED)):
             generator.manual_seed(1)  # every model and condition meets the same donors
             chosen = (torch.full((len(truth),), at, device=device) for at in (index, column))
@@ -161,16 +164,14 @@ def evaluate(given: Namespace) -> None:
             frames = pd.DataFrame(measure(calibrated, *heatmaps, truth, generator))
             tables.append(frames.assign(clip=clips, estimator=name, noise=noise, sigma=sigma))
     table = pd.concat(tables).assign(model=given.model)
-    table.to_csv(given.out / f"{given.model}.csv.gz", index=False, float_format="%.5g")
+    table.to_csv(file_of(given, "csv.gz"), index=False, float_format="%.5g")
     print(given.model, table.groupby("estimator")[["mean", "best", "coverage"]].mean(), flush=True)
 
 
 def summarise(frames: pd.DataFrame) -> pd.DataFrame:
     """Each measure for each condition, and over all of them, where the noise is named `all`."""
     keys, rows = ["estimator", "noise", "sigma"], []
-    # The clean frames were measured once for each noise, and count once among all.
-    once = frames[(frames.sigma > 0) | (frames.noise == "g-div")]
-    frames = pd.concat([frames, once.assign(noise="all", sigma=np.nan)])
+    frames = pd.concat([frames, frames.assign(noise="all", sigma=np.nan)])
     for condition, cell in frames.groupby(keys, dropna=False):
         scores = {
             (model, name): over_clips(own[name].to_numpy(), own["clip"].to_numpy())
@@ -178,23 +179,33 @@ def summarise(frames: pd.DataFrame) -> pd.DataFrame:
             for name in own.columns.difference([*keys, "model", "clip"])
         }
         baseline = scores["regressor", "mean"].draws
-        for model in cell.model.unique():
+        for model in sorted(set(cell.model)):
             for name in ("mean", "best"):  # percent below the regressor's error, paired by clip
                 gain = 100 * (1 - scores[model, name].draws / baseline)
                 scores[model, f"{name}_gain"] = Score(gain)
         rows += [(*key, *condition, s.value, s.low, s.high) for key, s in scores.items()]
     table = pd.DataFrame(rows, columns=["model", "measure", *keys, "value", "low", "high"])
-    return table[(table.model == "small-v") | (table.noise == "all") | (table.measure == "volume")]
+    drawn = (table.model == "regressor") & (table.measure == "volume")
+    return table[(table.model == "small-v") | (table.noise == "all") | drawn]
 
 
 def publish(given: Namespace) -> None:
-    done = [model for model in MODELS if (given.out / f"{model}.csv.gz").exists()]
-    frames = pd.concat(pd.read_csv(given.out / f"{model}.csv.gz") for model in done)
-    summarise(frames).to_csv(RESULTS / "diffpose.csv", index=False, float_format="%.4g")
-    runs = {model: json.loads((given.out / f"{model}.json").read_text()) for model in done}
-    table = pd.DataFrame.from_dict(runs, orient="index").drop(columns=["history", "seconds"])
-    table.to_csv(RESULTS / "diffpose-training.csv", index_label="model")
-    lifter = Lifter.load(given.out / "small-v.safetensors")
+    runs = []
+    for file in sorted(given.out.glob("*.json")):
+        run = json.loads(file.read_text())
+        error = -max(entry["score"] for entry in run.pop("history"))
+        runs.append({"model": file.stem.rpartition("-")[0], **run, "validation_mm": error})
+    table = pd.DataFrame(runs).drop(columns="seconds")
+    table.to_csv(RESULTS / "diffpose-training.csv", index=False, float_format="%.4g")
+    scores = [
+        summarise(pd.concat(map(pd.read_csv, given.out.glob(f"*-{steps}.csv.gz")))).assign(
+            steps=steps
+        )
+        for steps in sorted(set(table.steps))
+    ]
+    pd.concat(scores).to_csv(RESULTS / "diffpose.csv", index=False, float_format="%.4g")
+    steps = table[table.model == "small-v"].set_index("steps").validation_mm.idxmin()
+    lifter = Lifter.load(given.out / f"small-v-{steps}.safetensors")
     replace(lifter, estimator=Estimator.load(given.blind).fingerprint).save(SHIPPED)
 
 
@@ -212,11 +223,10 @@ if __name__ == "__main__":
     for option in ("--lsp", "--blind", "--plain", "--mocap"):
         parser.add_argument(option, type=Path)
     parser.add_argument("--model", choices=MODELS, default="small-v")
-    parser.add_argument("--steps", type=int, default=8000)
+    parser.add_argument("--steps", type=int, default=6000)
     parser.add_argument("--batch", type=int, default=1024)
     parser.add_argument("--workers", type=int, default=min(cores(), 12), help="that make banks")
     parser.add_argument("--thin", type=int, default=1, help="use one in N people and test frames")
-    parser.add_argument("--eager", action="store_true", help="do not replay steps on a GPU")
     given = parser.parse_args()
     given.out.mkdir(parents=True, exist_ok=True)
     torch.backends.cuda.matmul.allow_tf32 = True

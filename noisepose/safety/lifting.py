@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple, cast
+from typing import ClassVar, NamedTuple, cast
 
 import torch
 from torch import Generator, Tensor, nn
@@ -61,12 +61,20 @@ def _any_heatmaps(bank: Bank, points: Tensor, generator: Generator | None = None
     return bank.transplant(points, estimator, condition, generator)[0]
 
 # %% ../../nbs/safety/lifting.ipynb #ca440e3a
-def disguise(samples: Tensor, others: Tensor) -> Tensor:  # (N, J, S, 3) each
-    "Take up to half of the joints from `others`, and scale each joint's heights by up to 10%."
-    swaps = torch.rand(len(samples), 1, 1, 1, device=samples.device) / 2
-    chance, gain = torch.rand(2, *samples.shape[:2], 1, 1, device=samples.device)
-    mixed = samples.where(chance >= swaps, others)
-    return torch.cat([mixed[..., :2], mixed[..., 2:] * (0.9 + 0.2 * gain)], 3)
+def disguise(
+    samples: Tensor,  # (N, J, S, 3)
+    others: Tensor,  # likewise, from other donors
+    points: Tensor,  # (N, J, 2)
+) -> Tensor:
+    "Swap up to half of the joints, turn each by up to half a turn, and scale its heights by 10%."
+    swaps, reach = torch.rand(2, len(points), 1, 1, device=points.device)
+    chance, turn, gain = torch.rand(3, *points.shape[:2], 1, device=points.device)
+    x, y, height = samples.where((chance >= swaps / 2)[..., None], others).unbind(3)
+    x0, y0 = points[:, :, None].unbind(3)
+    angle = torch.pi * reach * (2 * turn - 1)
+    cos, sin, x, y = angle.cos(), angle.sin(), x - x0, y - y0
+    turned = [x0 + cos * x - sin * y, y0 + sin * x + cos * y]
+    return torch.stack([*turned, height * (0.9 + 0.2 * gain)], 3)
 
 # %% ../../nbs/safety/lifting.ipynb #c29c041b
 def jitter(samples: Tensor) -> Tensor:  # (N, J, S, 3)
@@ -83,7 +91,7 @@ class Lift:
     bank: Bank
     validation_bank: Bank  # of other people
     validation: Views  # of other subjects
-    replayable: bool = True
+    replayable: ClassVar[bool] = True
 
     def prepare(self, batch: Views) -> Views:
         return batch
@@ -93,7 +101,7 @@ class Lift:
         samples, others = (
             draw_from(_any_heatmaps(self.bank, batch.points), lifter.size.samples) for _ in range(2)
         )
-        return lifter.loss(jitter(disguise(samples, others)), batch.poses)
+        return lifter.loss(jitter(disguise(samples, others, batch.points)), batch.poses)
 
     def validate(self, network: nn.Module, device: torch.device) -> float:
         "Minus the error of the mean of 12 hypotheses, in millimetres."
