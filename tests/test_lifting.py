@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from noisepose.data.figures import write_figures
+from noisepose.data.figures import draw_figure, write_figures
 from noisepose.data.load import load_people
 from noisepose.data.mocap import read_mocap
 from noisepose.errors import InputError
@@ -22,9 +22,10 @@ from noisepose.pose.skeleton import COCO, MPII
 from noisepose.pose.views import TREE, mirrored, vary, view, with_midpoints
 from noisepose.safety.keep_out import THICKNESS, Margins, margin_needed
 from noisepose.safety.lift_scores import calibrate, measure, over_clips
-from noisepose.safety.lifter import Lifter
+from noisepose.safety.lifter import SHIPPED, Lifter
 from noisepose.safety.lifting import Lift, ViewBatches, Views, disguise
 from noisepose.safety.transplant import Bank, make_bank
+from noisepose.units import to_images
 
 TINY = Size(width=8, layers=1, condition=16, hidden=16)
 POSES = with_midpoints(0.3 * torch.randn(40, 16, 3, generator=generator_for("poses")))
@@ -113,10 +114,14 @@ def test_a_transplant_keeps_the_nearest_donor_s_errors():
     assert torch.equal(found[0, ..., 2], pools[2, 1, 0, ..., 2]) and levels.tolist() == [4, 3]
 
 
-def test_a_disguise_swaps_a_quarter_of_the_joints_whole():
+def test_a_disguise_turns_heatmaps_about_their_joints_and_swaps_a_quarter():
     torch.manual_seed(0)
-    places = disguise(torch.zeros(500, 16, 5, 3), torch.ones(500, 16, 5, 3))[..., :2].flatten(2)
-    assert torch.equal(places.amin(2), places.amax(2)) and abs(places.mean() - 0.25) < 0.03
+    points = torch.rand(500, 16, 2)
+    own, other = (torch.cat([points + gap, torch.ones(500, 16, 1)], 2) for gap in (0.0, 1.0))
+    offsets = disguise(own[:, :, None], other[:, :, None], points)[:, :, 0, :2] - points
+    swapped = offsets.norm(dim=2) > 1e-5
+    assert abs(swapped.float().mean() - 0.25) < 0.03 and offsets[swapped].std() > 0.5
+    assert torch.allclose(offsets[swapped].norm(dim=1), torch.tensor(2**0.5), atol=1e-5)
 
 
 def test_a_bank_keeps_people_estimators_and_conditions_apart(tmp_path):
@@ -224,3 +229,15 @@ def test_frames_of_one_clip_do_not_narrow_the_interval():
     few, many = (over_clips(values.repeat(n), np.arange(20).repeat(n)) for n in (1, 50))
     assert many.value == pytest.approx(values.mean())
     assert many.interval == pytest.approx(few.interval) and many.high - many.low > 0.5
+
+
+def test_the_shipped_lifter_is_small_and_finds_depth_less_sure_than_the_picture():
+    pixels, joints, *_ = draw_figure(0, 23)
+    box = [*(joints.min(0) - 4), *(joints.max(0) + 4)]
+    image = to_images(pixels)[0]
+    (zone,) = Lifter.shipped().zones(Estimator.shipped(), image, [box], generator_for(0))
+    assert SHIPPED.stat().st_size <= 5e6 and zone.poses.shape == (200, 16, 3)
+    across, down, deep = zone.poses.std(0).mean(0)
+    assert deep > max(across, down)
+    seen = zone.poses.mean(0)[:, :2].flatten().numpy()
+    assert np.corrcoef(seen, (joints - joints[6]).flatten())[0, 1] > 0.97
