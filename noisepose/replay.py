@@ -23,7 +23,8 @@ class Replayed:
 
     def __init__(self, function: Callable[..., Tensor], device: torch.device) -> None:
         self.function, self.device = function, device
-        self.stream, self.memory = torch.cuda.Stream(device), torch.cuda.graph_pool_handle()
+        self.stream = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+        self.memory = torch.cuda.graph_pool_handle()
         self.calls = Counter[object]()
         self.graphs: dict[object, tuple[torch.cuda.CUDAGraph, list[Tensor], Tensor]] = {}
 

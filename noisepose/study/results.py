@@ -74,7 +74,7 @@ class Results:
 
     def share(self, folder: Path) -> Path:
         "Write what `open` needs, without labels or predictions."
-        record, correct, flat = self.record, {}, set()
+        record, correct, flat = self.record, dict[str, NDArray[np.bool_]](), set[str]()
         for name, curve in self.curves.items():
             keys = dict(zip(record.sigmas, record.keys[name], strict=True))
             correct |= {keys[s]: bits for s, bits in zip(curve, self._hits[name], strict=True)}
