@@ -40,8 +40,8 @@ from ..training.patches import Patches, write_patches
 from ..training.recipes import PLAIN, Augmentation, Schedule, Targets
 
 # %% auto #0
-__all__ = ['SHARD_PIXELS', 'SHARD_PEOPLE', 'WEIGHTS', 'HISTORY', 'Recipe', 'with_needs', 'PatchRecipe', 'NoiseRecipe',
-           'TrainingRecipe', 'DenoiserRecipe', 'ModelRecipe']
+__all__ = ['SHARD_PIXELS', 'SHARD_PEOPLE', 'WEIGHTS', 'HISTORY', 'Recipe', 'with_needs', 'Denoising', 'PatchRecipe',
+           'NoiseRecipe', 'TrainingRecipe', 'DenoiserRecipe', 'ModelRecipe']
 
 # %% ../../nbs/study/artefacts.ipynb #aa7c1dc4
 @dataclass(frozen=True)
