@@ -21,6 +21,7 @@ from noisepose.evaluation.calibration import (
     PEAK,
     SHIPPED_CALIBRATION,
     SPREAD,
+    WIDTH,
     Calibration,
     Range,
 )
@@ -34,7 +35,7 @@ from noisepose.safety.ranking import ANSWERED, ause, error_when_answering
 from noisepose.safety.rehearsal import Take, rehearse, varied_takes
 
 RESULTS = Path(__file__).parents[1] / "results"
-METHODS = {"peak": PEAK, "spread": SPREAD, "learnt": LEARNT}
+METHODS = {"peak": PEAK, "spread": SPREAD, "width": WIDTH, "learnt": LEARNT}
 TAKES, STRONGEST = 12, 0.9  # for each calibration person; there are as many bands as takes
 
 # Each is a noise, a sigma and the frame's zoom.
@@ -152,6 +153,7 @@ def score_test_people(see, people, calibrations, seen, truth, groups):
         orders = {
             "peak": -seen.cues["confidence"],
             "spread": seen.cues["spread"],
+            "width": seen.cues["width"],
             "learnt": learnt.head(seen.table(learnt.cues)),
         }
         for name, order in orders.items():

@@ -24,12 +24,12 @@ from ..files import write_atomically
 from ..weights import load_weights, save_weights
 
 # %% auto #0
-__all__ = ['PEAK', 'SPREAD', 'LEARNT', 'COVERAGES', 'LEAST_ERROR', 'BAND_SIGHTINGS', 'SHIPPED_CALIBRATION', 'Range',
+__all__ = ['PEAK', 'SPREAD', 'WIDTH', 'LEARNT', 'COVERAGES', 'LEAST_ERROR', 'BAND_SIGHTINGS', 'SHIPPED_CALIBRATION', 'Range',
            'check_coverage', 'Calibration']
 
 # %% ../../nbs/evaluation/calibration.ipynb #8ce12860
 PEAK = ("confidence",)  # or an outside estimator's score
-SPREAD = ("spread",)
+SPREAD, WIDTH = ("spread",), ("width",)
 LEARNT = ("confidence", "spread", "width", "body_width", "level")
 
 COVERAGES = np.r_[50:100, 99.5, 99.9]  # in percent; one between two of them is rounded up
