@@ -269,7 +269,11 @@ def parser() -> ArgumentParser:
         metavar="M",
         help="a checkpoint, an ONNX file or file.py:name; may be repeated (default: shipped)",
     )
-    add("--noise", help="g-div (default), g-id or a file from fit-noise")
+    add(
+        "--noise",
+        help="g-div (default), g-id, mixed, shot, impulse, correlated, jpeg, "
+        "a file from fit-noise or file.py:name",
+    )
     add("--sigmas", help="default: 0,0.1,0.2; for a camera 0,1,2 times its noise")
     add("--denoisers", help="default: none,blur,bm3d")
     add("--ffdnet", type=_path, metavar="WEIGHTS", help="add FFDNet to the denoisers")
