@@ -11,6 +11,7 @@ from noisepose.data.figures import draw_figure, write_figures
 from noisepose.data.load import load_people
 from noisepose.data.mocap import read_mocap
 from noisepose.errors import InputError
+from noisepose.evaluation.calibration import Range
 from noisepose.evaluation.estimator import Estimator, Reading
 from noisepose.evaluation.sweep import Condition
 from noisepose.models.diffpose import DiffPose, Regressor, Size
@@ -186,16 +187,21 @@ def test_a_zone_holds_its_hypotheses_and_grows_with_the_noise(lifter):
 )
 def test_without_an_answer_the_zone_is_everywhere(lifter, gain, sigma, boxes, reason):
     image = GDiv()(torch.full((1, 3, 64, 64), 0.5), sigma, generator_for(0))[0]
-    (zone,) = lifter.zones(estimator(gain), image, boxes)
+    (zone,) = lifter.zones(estimator(gain), image, boxes, within=Range())
     assert zone.must_stop and reason in zone.reason and zone.volume() == math.inf
     assert zone.widened(1).clearance(torch.tensor([1e6, 0, 0])) < 0
 
 
 def test_each_box_gets_a_zone_and_other_estimators_are_refused(lifter):
     image, boxes = torch.full((3, 64, 64), 0.5), [[8, 8, 30, 56], [30, 8, 56, 56]]
-    assert [zone.must_stop for zone in lifter.zones(estimator(), image, boxes)] == [False] * 2
+    zones = lifter.zones(estimator(), image, boxes, within=Range())
+    assert [zone.must_stop for zone in zones] == [False] * 2
+    with pytest.raises(InputError, match="An audit of this one"):
+        lifter.zones(estimator(), image, boxes)
+    with pytest.raises(InputError, match="four numbers"):
+        lifter.zones(estimator(), image, [[1, 2], [3]])
     calibrated = replace(lifter, estimator=estimator().fingerprint)
-    assert len(calibrated.zones(estimator(), image, boxes)) == 2
+    assert len(calibrated.zones(estimator(), image, boxes, within=Range())) == 2
     with pytest.raises(InputError, match="another estimator"):
         calibrated.zones(estimator(0.5), image, boxes)
     with pytest.raises(InputError, match="COCO"):
@@ -233,6 +239,7 @@ def test_frames_of_one_clip_do_not_narrow_the_interval():
 
 def test_the_shipped_lifter_is_small_and_finds_depth_less_sure_than_the_picture():
     pixels, joints, *_ = draw_figure(0, 23)
+    pixels, joints = pixels.repeat(2, 0).repeat(2, 1), 2 * joints + 0.5  # a calibrated size
     box = [*(joints.min(0) - 4), *(joints.max(0) + 4)]
     image = to_images(pixels)[0]
     (zone,) = Lifter.shipped().zones(Estimator.shipped(), image, [box], generator_for(0))
@@ -241,3 +248,11 @@ def test_the_shipped_lifter_is_small_and_finds_depth_less_sure_than_the_picture(
     assert deep > max(across, down)
     seen = zone.poses.mean(0)[:, :2].flatten().numpy()
     assert np.corrcoef(seen, (joints - joints[6]).flatten())[0, 1] > 0.97
+
+
+def test_a_camera_that_sees_nothing_means_stop():
+    lifter, shipped = replace(Lifter.shipped(), count=2), Estimator.shipped()
+    grey = torch.full((1, 3, 200, 200), 0.5)
+    for image in (0 * grey, grey, 2 * grey, GDiv()(grey, 0.3, generator_for(0))):
+        (zone,) = lifter.zones(shipped, image[0], [[50, 20, 150, 180]])
+        assert zone.must_stop

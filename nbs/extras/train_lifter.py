@@ -2,7 +2,7 @@
 
 python nbs/extras/train_lifter.py banks OUT --lsp LSP --blind FILE --plain FILE
 python nbs/extras/train_lifter.py train OUT --mocap FILE --model small-v --steps 6000
-python nbs/extras/train_lifter.py publish OUT --blind FILE
+python nbs/extras/train_lifter.py publish OUT
 
 Each model needs the regressor at the same steps. Trainings may run side by side. `publish` writes
 the tables in nbs/results/, and ships the small-v that validated best.
@@ -81,6 +81,8 @@ def part_of_bank(paths: list[Path], sigmas: tuple[float, ...], people: People) -
 
 def make_banks(given: Namespace) -> None:
     everyone, paths = load_people(given.lsp).people, [given.blind, given.plain]
+    for name, path in zip(ESTIMATORS, paths, strict=True):
+        (given.out / f"{name}.fingerprint").write_text(Estimator.load(path).fingerprint)
     with ProcessPoolExecutor(given.workers, get_context("spawn"), one_thread) as pool:
         for name, (rows, sigmas) in BANKS.items():
             people = everyone[rows][:: given.thin]
@@ -154,7 +156,8 @@ def evaluate(given: Namespace) -> None:
         chosen = torch.full_like(column, index), column
         heatmaps = calibration_bank.transplant(calibration.points, *chosen, generator)
         kinds = column // len(SEEN)
-        calibrated = calibrate(lifter, *heatmaps, calibration.poses, kinds, EDGES, generator)
+        whose = (given.out / f"{name}.fingerprint").read_text()
+        calibrated = calibrate(lifter, *heatmaps, calibration.poses, kinds, EDGES, generator, whose)
         if name == "blind":
             calibrated.save(file_of(given, "safetensors"))
         for column, (noise, sigma) in enumerate(conditions(TESTED)):
@@ -205,8 +208,7 @@ def publish(given: Namespace) -> None:
     ]
     pd.concat(scores).to_csv(RESULTS / "diffpose.csv", index=False, float_format="%.4g")
     steps = table[table.model == "small-v"].set_index("steps").validation_mm.idxmin()
-    lifter = Lifter.load(given.out / f"small-v-{steps}.safetensors")
-    replace(lifter, estimator=Estimator.load(given.blind).fingerprint).save(SHIPPED)
+    Lifter.load(given.out / f"small-v-{steps}.safetensors").save(SHIPPED)
 
 
 STAGES = {

@@ -18,6 +18,7 @@ from .estimator import Estimator
 from ..pose.boxes import box_crop
 from ..pose.crops import cropper, to_frame
 from ..pose.heatmaps import decode
+from ..units import check_images
 
 # %% auto #0
 __all__ = ['Located', 'locate']
@@ -35,7 +36,10 @@ class Located:
 
 # %% ../../nbs/evaluation/locate.ipynb #93c6ce13
 def _checked(boxes: ArrayLike, size: tuple[int, int]) -> NDArray[Any]:
-    corners = np.asarray(boxes, float)
+    try:
+        corners = np.asarray(boxes, float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Boxes must be four numbers each: {error}") from error
     if corners.ndim != 2 or corners.shape[1] != 4 or not len(corners):
         raise InputError(f"Boxes must have the shape (N, 4), not {corners.shape}.")
     for box in corners:
@@ -53,6 +57,7 @@ def locate(
     boxes: ArrayLike | None = None,  # (N, 4): left, top, right, bottom
 ) -> Located:
     "The joints of the person in each box."
+    check_images(image[None] if isinstance(image, Tensor) else image)
     size = image.shape[2], image.shape[1]
     if boxes is None:
         corners = np.array([[0, 0, *size]]) - 0.5

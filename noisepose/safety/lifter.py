@@ -6,21 +6,22 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sized
 from copy import deepcopy
 from dataclasses import asdict, dataclass, field
 from importlib.resources import files
 from pathlib import Path
 
-import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Generator, Tensor
 
 from ..errors import InputError
+from ..evaluation.calibration import Calibration, Range
 from ..evaluation.estimator import Estimator
 from ..evaluation.locate import locate
+from ..evaluation.sightings import Sightings
 from ..models.diffpose import DiffPose, Regressor, Size
-from ..noise.estimate import estimate_noise
 from ..pose.pools import draw_from, is_lost, pool_of
 from ..pose.views import PELVIS
 from .keep_out import THICKNESS, Margins, Zone
@@ -78,13 +79,13 @@ class Lifter:
         sigma: float,  # as `estimate_noise` finds it in the frame
         generator: Generator | None = None,
     ) -> Zone:
-        "One person's keep-out zone."
+        "The zone of one person who is known to be in view."
         poses = self(heatmaps[None], generator)[0]
         if not (heatmaps.isfinite().all() and poses.isfinite().all()):
             return Zone.everywhere("The heatmaps or the poses are not finite.")
         if is_lost(heatmaps.amax((1, 2))):
             return Zone.everywhere("A joint's heatmap is empty.")
-        if not math.isfinite(margin := self.margins.at(sigma)):
+        if sigma < 0 or not math.isfinite(margin := self.margins.at(sigma)):
             return Zone.everywhere(f"There is no calibration for noise of sigma {sigma:.2f}.")
         return Zone(poses, margin + THICKNESS)
 
@@ -94,16 +95,28 @@ class Lifter:
         image: Tensor,  # (3, H, W)
         boxes: ArrayLike | None,  # (N, 4) from a detector: left, top, right, bottom
         generator: Generator | None = None,
+        within: Range | None = None,  # of the estimator's calibration; by default the shipped one's
     ) -> list[Zone]:
         "A zone for each box. No box gives one zone that says stop, never an empty list."
         require_mpii(estimator.skeleton)
         if self.estimator and self.estimator != estimator.fingerprint:
             raise InputError("This lifter is calibrated for another estimator. Calibrate it anew.")
-        sigma = estimate_noise(image[None])[0].sigma
-        if boxes is None or not np.asarray(boxes).size:
+        if boxes is None or (isinstance(boxes, Sized) and not len(boxes)):
             return [Zone.everywhere("Nobody was detected.")]
-        people = locate(estimator, image, boxes).heatmaps
-        return [self.zone(heatmaps, sigma, generator) for heatmaps in people]
+        located, within = (
+            locate(estimator, image, boxes),
+            within or Calibration.shipped(estimator).range,
+        )
+        seen = Sightings.of(located, image)
+        zones = []
+        for heatmaps, sigma, doubt, clear in zip(
+            located.heatmaps, seen.sigma, within.doubts(seen), within.admits(seen), strict=True
+        ):
+            zone = self.zone(heatmaps, float(sigma), generator)
+            if not (zone.must_stop or clear.all()):
+                zone = Zone.everywhere(f"{doubt or 'a joint was not found'}.".capitalize())
+            zones.append(zone)
+        return zones
 
     def save(self, path: Path) -> None:
         "Write the weights, in 16 bits, with the architecture and the margins."
