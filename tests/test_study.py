@@ -408,3 +408,15 @@ def test_a_later_run_keeps_your_rows_while_they_are_valid(tmp_path, figures):
     assert list(later.record().keys) == ["14"] and not (tmp_path / "ran").exists()
     (tmp_path / "mine.py").unlink()
     assert list(later.record().keys) == ["14"]
+
+
+def test_everyone_is_scored_in_another_set_that_marks_no_test_people(tmp_path, figures):
+    other = tmp_path / "private" / "other"
+    other.parent.mkdir()
+    shutil.copytree(figures, other)
+    for file in other.rglob("*.png"):
+        write_pixels(file, 255 - read_pixels(file))
+    next(other.rglob("valid.json")).unlink()
+    elsewhere = study(tmp_path, figures, "1", **{"data.test": str(other)})
+    assert len(elsewhere.data.test.people) == 20
+    assert not any("private" in line for line in elsewhere.record().departures)

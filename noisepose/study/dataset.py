@@ -11,7 +11,7 @@ from pathlib import Path
 from ..data import figures
 from ..data.load import load_people
 from ..data.people import Loaded, People
-from ..data.splits import Split, split
+from ..data.splits import split
 from ..data.survey import Survey, survey
 from ..errors import InputError
 from ..evaluation.arguments import limited
@@ -58,7 +58,7 @@ def _drawn(settings: Settings, store: Store) -> Path:
     return store.make("figures", key, lambda folder: figures.write_figures(folder, *counts))
 
 # %% ../../nbs/study/dataset.ipynb #fa3b1fc0
-def _read(path: Path, settings: Settings, store: Store) -> tuple[Loaded, Survey, Split]:
+def _read(path: Path, settings: Settings, store: Store) -> tuple[Loaded, Survey, People]:
     loaded = load_people(path, settings.data.adjust_crops)
     everyone = loaded.people
     if settings.data.score_all_joints:
@@ -67,7 +67,12 @@ def _read(path: Path, settings: Settings, store: Store) -> tuple[Loaded, Survey,
     sound = frames.sound(everyone, settings.skip_bad_frames)
     if everyone.test.any() and not sound.test.any():
         raise InputError(f"No test person of {path} has a sound frame.")
-    return loaded, frames, split(sound, settings.data.validation_people, settings.data.split_seed)
+    return loaded, frames, sound
+
+
+def _skipped(loaded: Loaded, frames: Survey) -> dict[str, int]:
+    records = {f"Records skipped, {reason}": count for reason, count in loaded.skipped.items()}
+    return {"Frames skipped": len(frames.faults), **records}
 
 
 def _cohort(people: People, frames: Survey) -> Cohort:
@@ -93,7 +98,8 @@ def open_dataset(
     limit: int = 0,  # test on this many people, spread evenly over the test set; 0 for all
 ) -> Dataset:
     "Everything that can be wrong with a data set is an error here."
-    loaded, frames, parts = _read(path or _drawn(settings, store), settings, store)
+    loaded, frames, sound = _read(path or _drawn(settings, store), settings, store)
+    parts = split(sound, settings.data.validation_people, settings.data.split_seed)
     if not len(parts.train) or not len(parts.validation):
         raise InputError(
             f"{path} has {len(parts.test):,} test people, but too few others to train and validate "
@@ -101,12 +107,19 @@ def open_dataset(
         )
     train, validation = _cohort(parts.train, frames), _cohort(parts.validation, frames)
     facts: dict[str, str | int] = {
-        "Data": f"{path.resolve().name}: {loaded.layout}" if path else "drawn figures, not photos"
+        "Data": f"{path.resolve().name}: {loaded.layout}" if path else "drawn figures, not photos",
+        "Training people": len(train.people),
+        "Validation people": len(validation.people),
+        **_skipped(loaded, frames),
+        **({"Split": parts.note} if parts.note else {}),
     }
     scored, elsewhere = parts.test, settings.data.test not in ("", "validation")
     if elsewhere:
-        loaded, frames, parts = _read(other := Path(settings.data.test), settings, store)
-        scored, facts["Test data"] = parts.test, f"{other.resolve().name}: {loaded.layout}"
+        other = Path(settings.data.test).expanduser()
+        loaded, frames, sound = _read(other, settings, store)
+        scored = sound[sound.test] if sound.test.any() else sound
+        facts["Test data"] = f"{other.resolve().name}: {loaded.layout}"
+        facts |= {f"Test data: {name}": count for name, count in _skipped(loaded, frames).items()}
     elif settings.data.test:
         scored, facts["Test data"] = parts.validation, "the validation people"
     count = len(scored)
@@ -115,18 +128,14 @@ def open_dataset(
     if elsewhere:
         _check_apart(test, [train, validation], settings.data.test)
     facts |= {
-        "Training people": len(train.people),
-        "Validation people": len(validation.people),
         "Test people": len(scored),
-        "Frames skipped": len(frames.faults),
-        **{f"Records skipped, {reason}": number for reason, number in loaded.skipped.items()},
         **({"Test people before --limit": count} if len(scored) < count else {}),
-        **({"Split": parts.note} if parts.note else {}),
         "Fingerprint": key_of(train, validation, test),
     }
     comparable = (
         len(scored) == MPII_TEST_PEOPLE
         and "MPII" in loaded.layout
-        and not (parts.note or settings.data.score_all_joints or settings.data.test == "validation")
+        and (sound.test.any() if elsewhere else not parts.note)
+        and not (settings.data.score_all_joints or settings.data.test == "validation")
     )
     return Dataset(train, validation, test, facts, comparable)

@@ -5,6 +5,7 @@
 # %% ../../nbs/study/profiles.ipynb #fb7231c0
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any
 
 from ..errors import unknown
@@ -67,7 +68,9 @@ def departures(settings: Settings) -> list[str]:
         group, _, leaf = name.rpartition(".")
         if value != paper[name] and group != "own" and leaf not in ("compile_from", "replay"):
             here, there = (f"{v:g}" if isinstance(v, float) else v for v in (value, paper[name]))
-            lines.setdefault(group or "general", []).append(f"{leaf} {here} (not {there})")
+            # An empty default stands for a path, whose folders are nobody's business.
+            change = Path(value).name if there == "" else f"{here} (not {there})"
+            lines.setdefault(group or "general", []).append(f"{leaf} {change}")
     notes = [
         f"Against the paper profile, {group} settings: {', '.join(changes)}."
         for group, changes in lines.items()

@@ -74,7 +74,8 @@ def read_shared(path: Path) -> tuple[Record, dict[str, Predictions]]:
     try:
         with np.load(path) as file:
             record, keys = Record.parse(file["record"].item(), path), file["keys"].tolist()
-            correct = np.unpackbits(file["correct"], axis=2, count=len(keys))
+            packed = file["correct"].reshape(*record.test.labelled.shape, -(-len(keys) // 8))
+            correct = np.unpackbits(packed, axis=2, count=len(keys))
             cells = zip(keys, np.moveaxis(correct, 2, 0), file["collapsed"], strict=True)
             return record, {
                 key: Predictions(_stand_ins(bits), np.full(bits.shape, not flat, np.float32))
