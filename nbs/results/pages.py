@@ -1,10 +1,13 @@
 """How the site's pages show the measured tables in this folder."""
 
+from io import BytesIO
 from pathlib import Path
 
 import pandas as pd
+from IPython.display import Image as Picture
 from IPython.display import Markdown, display
 from matplotlib import pyplot as plt
+from PIL import Image
 
 from noisepose.report.curves import LOOKS
 from noisepose.study.figures import figure
@@ -69,5 +72,12 @@ def on_lsp() -> pd.DataFrame:
 
 
 def paper_figures(results: Results, *names: str) -> None:
+    """Each panel as a picture of its own, so that a phone shows it at full width."""
     for name in names:
-        display(figure(results, name))
+        chart = figure(results, name)
+        whole = Image.open(BytesIO(chart.render(dpi=100))).convert("RGB")
+        width = whole.width // len(chart.axes)
+        for left in range(0, whole.width, width):
+            panel = whole.crop((left, 0, left + width, whole.height))
+            panel.quantize(96, Image.Quantize.FASTOCTREE).save(small := BytesIO(), "png")
+            display(Picture(small.getvalue()))
