@@ -5,6 +5,7 @@ import re
 import shutil
 import sys
 from dataclasses import replace
+from itertools import chain, repeat
 
 import dots
 import numpy as np
@@ -13,21 +14,24 @@ import pytest
 import torch
 from label_files import coco_to_yolo
 
+from noisepose.denoisers import ffdnet
 from noisepose.denoisers.ffdnet import FFDNet
 from noisepose.errors import InputError
 from noisepose.evaluation import estimator, sweep
 from noisepose.evaluation.calibration import Calibration
 from noisepose.evaluation.estimator import Estimator, Reading
+from noisepose.evaluation.names import BUILT_IN
 from noisepose.evaluation.scores import Score
 from noisepose.hardware import with_threads
 from noisepose.models.hourglass import Hourglass
 from noisepose.noise.camera import CameraNoise
 from noisepose.pose.skeleton import MPII, Skeleton
-from noisepose.safety import remedy
+from noisepose.safety import latency, remedy
 from noisepose.safety.audit import Audit
+from noisepose.safety.candidates import open_denoiser
 from noisepose.safety.decision import Limit, confirming, decide
 from noisepose.safety.findings import Findings
-from noisepose.safety.report import write_report
+from noisepose.safety.report import NOISE_WORDS, write_report
 from noisepose.safety.request import Request
 from noisepose.safety.run import run_audit
 from noisepose.safety.sample import Sample
@@ -144,6 +148,7 @@ def test_later_faults_are_named(data, tmp_path):
         ({"require": float("nan")}, "require"),
         ({"sigmas": "25"}, "give 0.098"),
         ({"noise": "gdiv"}, "Did you mean g-div"),
+        ({"noise": "rain"}, "mixed, shot, impulse, correlated, jpeg"),
         ({"models": "pose.pt"}, "unlike pose.pt"),
         ({"models": "absent.onnx"}, "Cannot read absent.onnx"),
         ({"group": "("}, "must be 'folder' or a pattern"),
@@ -312,3 +317,25 @@ def test_the_default_is_the_shipped_model(shared, tmp_path):
     assert Estimator.shipped().skeleton == MPII
     assert len(findings["plain", 0].joints) == 12 and findings["plain", 0].score.value > 30
     assert any("research only" in caution for caution in cautions(findings))
+
+
+@pytest.mark.parametrize("people", [1, 2, 6])
+def test_a_slow_first_call_is_not_latency(data, tmp_path, monkeypatch, people):
+    milliseconds = chain([5000], repeat(7))
+    monkeypatch.setattr(latency, "_milliseconds", lambda work: next(milliseconds))
+    assert Audit(request_for(data, tmp_path, limit=people)).latency == {"plain": 7}
+
+
+def test_a_new_version_of_ffdnet_has_a_new_key(tmp_path, monkeypatch):
+    FFDNet().save(weights := tmp_path / "ffdnet.safetensors")
+    _, key = open_denoiser("ffdnet", weights)
+    assert open_denoiser("ffdnet", weights)[1] == key
+    monkeypatch.setattr(ffdnet, "VERSION", ffdnet.VERSION + 1)
+    assert open_denoiser("ffdnet", weights)[1] != key
+
+
+def test_the_report_of_a_single_sigma_says_what_its_noise_is(data, tmp_path):
+    assert NOISE_WORDS.keys() == BUILT_IN["noise"].keys()
+    write_report(audited(data, tmp_path, noise="impulse", sigmas=0.1, limit=4))
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert "Noise: impulse (salt and pepper, on the share 4 sigma² of the pixels)" in page

@@ -30,11 +30,11 @@ from ..units import to_images, to_pixels
 # %% auto #0
 __all__ = ['DRAWN_FROM', 'OVERLAY', 'UNCALIBRATED', 'draw_located', 'predict_files']
 
-# %% ../../nbs/report/predict.ipynb #c5384705
+# %% ../../nbs/report/predict.ipynb #199f88e7
 DRAWN_FROM = 0.2  # joints of lower confidence are listed, but not drawn
 OVERLAY = ".pose.png"
 
-# %% ../../nbs/report/predict.ipynb #199f88e7
+# %% ../../nbs/report/predict.ipynb #5b8947d5
 def draw_located(
     axes: Axes,
     pixels: NDArray[Any],
@@ -50,7 +50,7 @@ def draw_located(
     for joints, confidence in zip(located.joints, located.confidence, strict=True):
         draw_pose(axes, skeleton, joints, confidence >= DRAWN_FROM)
 
-# %% ../../nbs/report/predict.ipynb #57656e3c
+# %% ../../nbs/report/predict.ipynb #2fa9d76a
 UNCALIBRATED = "this model has no calibration; an audit of it writes one"
 
 
@@ -85,7 +85,7 @@ def _photos(paths: Sequence[Path]) -> list[Path]:
         read_pixels(photo)
     return photos
 
-# %% ../../nbs/report/predict.ipynb #2fa9d76a
+# %% ../../nbs/report/predict.ipynb #0ab1cbe6
 def predict_files(
     paths: Sequence[Path],  # photos, or folders of them
     estimator: Estimator,

@@ -126,5 +126,5 @@ def open_denoiser(name: str, weights: Path | None = None) -> tuple[SelfTuning | 
     if name == "ffdnet" and weights:
         network = ffdnet.FFDNet.load(weights).to(default_device())
         tuned = SelfTuning(network, margin=2 * network.size["layers"] + 2)
-        return tuned, key_of(name, digest(weights), tuning)
+        return tuned, key_of(name, ffdnet.VERSION, digest(weights), tuning)
     return None, "none"

@@ -31,7 +31,7 @@ from .gauge import sightings
 # %% auto #0
 __all__ = ['PERCENTILES', 'Finding', 'Findings']
 
-# %% ../../nbs/safety/findings.ipynb #45c99abb
+# %% ../../nbs/safety/findings.ipynb #d373b66a
 @dataclass(frozen=True, eq=False)
 class Finding:
     "One entry at one sigma."
@@ -46,10 +46,10 @@ class Finding:
     missed: int  # people
     not_finite: int  # joints of the other people
 
-# %% ../../nbs/safety/findings.ipynb #d373b66a
+# %% ../../nbs/safety/findings.ipynb #d197f3b4
 PERCENTILES = (50, 95, 99)
 
-# %% ../../nbs/safety/findings.ipynb #d197f3b4
+# %% ../../nbs/safety/findings.ipynb #78a416c5
 class Findings:
     "`findings[name, sigma]` is a `Finding`. Making this measures whatever is not yet stored."
 

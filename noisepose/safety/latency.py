@@ -8,6 +8,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import cycle, islice
 
 import numpy as np
 import torch
@@ -35,7 +36,8 @@ def _milliseconds(work: Callable[[], object]) -> float:
 def latency(people: People, setups: Sequence[Setup], condition: Condition) -> list[float]:
     "Each setup's median milliseconds for one frame."
     frames, times = list(people.by_frame().items()), []
-    for name, rows in frames[:: max(1, len(frames) // TIMED_FRAMES)][:TIMED_FRAMES]:
+    spread = frames[:: max(1, len(frames) // TIMED_FRAMES)]
+    for name, rows in islice(cycle(spread), TIMED_FRAMES):
         scene = Scene(people[rows], Reading())
         noisy = scene.noisy_frame(name, condition)
         taken: dict[int, float] = {id(None): 0}  # each denoiser and estimator is timed once

@@ -22,11 +22,11 @@ from ..units import to_pixels
 # %% auto #0
 __all__ = ['SHOWN', 'PANEL_PIXELS', 'accuracy_chart', 'worst_frames']
 
-# %% ../../nbs/safety/pictures.ipynb #5a5a3ad5
+# %% ../../nbs/safety/pictures.ipynb #3abcc24c
 def accuracy_chart(findings: Findings) -> Chart:
     "A panel for each estimator, with a curve for each denoiser."
     request, noise = findings.request, findings.noise
-    axis = f"Multiple of {noise}" if request.camera else f"Sigma of {noise} on the frame"
+    axis = f"Multiple of {noise}" if request.camera else f"Sigma of {noise} noise on the frame"
     panels = [
         Panel(
             candidate.name,
@@ -43,12 +43,13 @@ def accuracy_chart(findings: Findings) -> Chart:
     chart = plot_curves(panels, note=findings.basis + required)
     for axes in chart.axes:
         axes.set_ylabel("Correct joints (%)", fontsize=10.5)
-        axes.locator_params("x", nbins=5, steps=[1, 2, 5, 10])
+        if len(request.sigmas) > 1:  # a single sigma has its own fixed tick
+            axes.locator_params("x", nbins=5, steps=[1, 2, 5, 10])
         if request.require:
             axes.axhline(request.require, color="0.35", linestyle=":", linewidth=1.3)
     return chart
 
-# %% ../../nbs/safety/pictures.ipynb #3abcc24c
+# %% ../../nbs/safety/pictures.ipynb #e724c9e4
 SHOWN, PANEL_PIXELS = 8, 256
 
 
@@ -69,7 +70,7 @@ def _draw(axes: Axes, findings: Findings, name: str, sigma: float, row: int) -> 
     axes.plot(*labels[wrong].T, "x", color="red", markersize=5)
     axes.set(xlim=(-1, 1), ylim=(1, -1), xticks=[], yticks=[])
 
-# %% ../../nbs/safety/pictures.ipynb #5557df53
+# %% ../../nbs/safety/pictures.ipynb #a59a183c
 def worst_frames(findings: Findings, name: str, sigma: float) -> tuple[Chart, list[str]]:
     "A strip of overlays, and a caption for each. Both are empty if no joint is wrong."
     scored, found = findings.scorer.scored, findings[name, sigma]

@@ -31,7 +31,7 @@ __all__ = ['VERSION', 'STRENGTHS', 'AUGMENTATION', 'adapted', 'fine_tune']
 # %% ../../nbs/safety/remedy.ipynb #37748243
 VERSION = 1  # part of the key of every fine-tuned model
 
-# %% ../../nbs/safety/remedy.ipynb #82788f7c
+# %% ../../nbs/safety/remedy.ipynb #3887ef56
 def adapted(estimator: Estimator, skeleton: Skeleton) -> Estimator:
     "A copy of one of our estimators that predicts the joints of `skeleton`."
     old, count = estimator.network, len(skeleton.joints)
@@ -50,7 +50,7 @@ def adapted(estimator: Estimator, skeleton: Skeleton) -> Estimator:
             tensor.copy_(known[name])
     return Estimator(network.eval(), skeleton, estimator.reading)
 
-# %% ../../nbs/safety/remedy.ipynb #e9f85b49
+# %% ../../nbs/safety/remedy.ipynb #58ec769c
 STRENGTHS = (0, 1 / 3, 2 / 3, 1)  # of the strongest sigma
 AUGMENTATION = Augmentation()
 
@@ -75,7 +75,7 @@ def _patches(
         shards.append(store.make("shard", f"{seed}-{number}", write))
     return Patches(people[np.tile(np.arange(len(people)), len(shards))], shards)
 
-# %% ../../nbs/safety/remedy.ipynb #db35c068
+# %% ../../nbs/safety/remedy.ipynb #3655d6f6
 def fine_tune(
     start: Estimator,
     training: People,

@@ -15,13 +15,23 @@ from ..report.page import embed_panels, render_page
 from ..report.text import latex, write_csv, write_text
 from .findings import PERCENTILES, Findings
 from .pictures import accuracy_chart, worst_frames
-from .run import VERDICT_FILE, Verdict
-from .verdict import DISCLAIMER, cautions, explain
+from .verdict import DISCLAIMER, VERDICT_FILE, Verdict, cautions, explain
 
 # %% auto #0
-__all__ = ['scores_latex', 'write_report']
+__all__ = ['NOISE_WORDS', 'scores_latex', 'write_report']
 
-# %% ../../nbs/safety/report.ipynb #e5bc7a4e
+# %% ../../nbs/safety/report.ipynb #93ccfd3c
+NOISE_WORDS = {  # what a reader must know of a noise and its sigma, by the noise's name
+    "g-div": "Gaussian, drawn for each channel",
+    "g-id": "Gaussian, the same in all channels",
+    "mixed": "Gaussian, with a correlation between channels that is drawn for each frame",
+    "shot": "Poisson, with the deviation sigma at mid-grey",
+    "impulse": "salt and pepper, on the share 4 sigma² of the pixels",
+    "correlated": "Gaussian, with a coarse grain",
+    "jpeg": "Gaussian, then JPEG at quality 50, and neither at sigma 0",
+}
+
+# %% ../../nbs/safety/report.ipynb #844991b8
 def scores_latex(findings: Findings) -> str:
     "The table of accuracy, as a `tabular` that needs no package."
     sigmas = findings.request.sigmas
@@ -38,7 +48,7 @@ def scores_latex(findings: Findings) -> str:
         [note, opening, r"\hline", head, r"\hline", *body, r"\hline", r"\end{tabular}", ""]
     )
 
-# %% ../../nbs/safety/report.ipynb #c29bdc1a
+# %% ../../nbs/safety/report.ipynb #6b87d0a2
 def _inputs(findings: Findings) -> dict[str, str]:
     "A hash of everything that was read."
     audit, request = findings.audit, findings.request
@@ -66,7 +76,7 @@ def _figures(findings: Findings, folder: Path) -> dict[str, object]:
         "worst": list(zip(overlays, captions, strict=True)),
     }
 
-# %% ../../nbs/safety/report.ipynb #93ccfd3c
+# %% ../../nbs/safety/report.ipynb #9eecb887
 def write_report(findings: Findings) -> Verdict:
     "Write the page, tables, figures, calibrations and verdict into the audit's folder."
     request, out, decision = findings.request, findings.request.out, findings.decision
@@ -86,6 +96,7 @@ def write_report(findings: Findings) -> Verdict:
         request=request,
         verdict=verdict,
         disclaimer=DISCLAIMER,
+        noise_words=NOISE_WORDS.get(request.noise),
         percentiles=PERCENTILES,
         joints=list(joint_groups(findings.people)),
         inputs=_inputs(findings),

@@ -6,7 +6,8 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
+from typing import Any
 
 from joblib import cpu_count
 
@@ -15,38 +16,20 @@ from ..jobs.experiments import experiment
 from ..jobs.graph import run_jobs
 from ..jobs.job import Job, Workers
 from ..jobs.store import Store
-from .decision import Answer
 from .request import Request
+from .verdict import VERDICT_FILE, Verdict
 
 # %% auto #0
-__all__ = ['VERDICT_FILE', 'Verdict', 'run_audit']
+__all__ = ['run_audit']
 
 # %% ../../nbs/safety/run.ipynb #d22ee5e5
-VERDICT_FILE = "verdict.json"
+def _parameters(request: Request) -> dict[str, Any]:
+    return dict(json.loads(json.dumps(asdict(request), default=str)))
 
-# %% ../../nbs/safety/run.ipynb #f5fb2f2d
-@dataclass(frozen=True)
-class Verdict:
-    "The answer, as it is printed and as `verdict.json` holds it."
-
-    answer: Answer
-    setup: str  # the one that was chosen; a recommendation only if it passes
-    text: str
-    cautions: list[str]
-
-    @property
-    def ok(self) -> bool:
-        "Whether a release may go ahead. A doubt stops it, as a failure does."
-        return self.answer in ("passes", "nothing required")
-
-    def __str__(self) -> str:
-        return "\n".join([self.text, *(f"Caution: {caution}" for caution in self.cautions)])
-
-# %% ../../nbs/safety/run.ipynb #2d080032
+# %% ../../nbs/safety/run.ipynb #ac62ca8f
 def run_audit(request: Request, threads: int | None = None) -> Verdict:
     "Execute the audit's notebook with papermill, and leave it in the folder's `notebooks`."
-    parameters = json.loads(json.dumps(asdict(request), default=str))
-    job = Job("audit", experiment("audit"), parameters, seconds=120)
+    job = Job("audit", experiment("audit"), _parameters(request), seconds=120)
     with Store(request.out / "artefacts").lock("audit"):  # another audit may be using this folder
         (request.out / VERDICT_FILE).unlink(missing_ok=True)
         [outcome] = run_jobs([job], request.out / "notebooks", Workers(1, threads or cpu_count()))

@@ -25,7 +25,7 @@ from .request import Request
 # %% auto #0
 __all__ = ['PLACES', 'group_of', 'Sample']
 
-# %% ../../nbs/safety/sample.ipynb #caf541d5
+# %% ../../nbs/safety/sample.ipynb #242626a7
 def group_of(
     name: str,  # of a frame
     rule: str,  # "folder", or a pattern whose first bracket, or else whole match, names the group
@@ -37,7 +37,7 @@ def group_of(
         raise InputError(f"The group pattern {rule} does not match the frame {name}.")
     return found[min(found.re.groups, 1)] or ""
 
-# %% ../../nbs/safety/sample.ipynb #272f9e14
+# %% ../../nbs/safety/sample.ipynb #b342d2f0
 def _groups(people: People, digests: Mapping[str, str], rule: str) -> NDArray[np.str_]:
     first: dict[str, str] = {}  # copies of a frame go with the first of them
     for name in people.by_frame():
@@ -59,10 +59,10 @@ def _split(people: People, groups: NDArray[np.str_], seed: int) -> Split:
     marked = people.test if people.test.any() else True
     return Split(people[train], people[validation], people[test & marked], parts.note)
 
-# %% ../../nbs/safety/sample.ipynb #bd113f09
+# %% ../../nbs/safety/sample.ipynb #954a128f
 PLACES = 20  # detections that are counted in one empty frame, as in COCO's own evaluation
 
-# %% ../../nbs/safety/sample.ipynb #954a128f
+# %% ../../nbs/safety/sample.ipynb #b545febb
 @dataclass(frozen=True, eq=False)
 class Sample:
     "An audit's data, read and checked."

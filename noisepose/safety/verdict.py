@@ -5,21 +5,47 @@
 # %% ../../nbs/safety/verdict.ipynb #323cb1e9
 from __future__ import annotations
 
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
 from ..evaluation.scores import FEW_FRAMES, median_pose
-from .decision import bounds
-from .findings import Findings
+from .decision import Answer, bounds
+
+if TYPE_CHECKING:  # reading a verdict must not cost the import of the whole audit
+    from noisepose.safety.findings import Findings
 
 # %% auto #0
-__all__ = ['DISCLAIMER', 'explain', 'cautions']
+__all__ = ['VERDICT_FILE', 'DISCLAIMER', 'Verdict', 'explain', 'cautions']
 
-# %% ../../nbs/safety/verdict.ipynb #4b3967b4
+# %% ../../nbs/safety/verdict.ipynb #d85c4ccf
+VERDICT_FILE = "verdict.json"
+
+# %% ../../nbs/safety/verdict.ipynb #621137ef
+@dataclass(frozen=True)
+class Verdict:
+    "The answer, as it is printed and as `verdict.json` holds it."
+
+    answer: Answer
+    setup: str  # the one that was chosen; a recommendation only if it passes
+    text: str
+    cautions: list[str]
+
+    @property
+    def ok(self) -> bool:
+        "Whether a release may go ahead. A doubt stops it, as a failure does."
+        return self.answer in ("passes", "nothing required")
+
+    def __str__(self) -> str:
+        return "\n".join([self.text, *(f"Caution: {caution}" for caution in self.cautions)])
+
+# %% ../../nbs/safety/verdict.ipynb #5f0d1361
 DISCLAIMER = (
     "This audit cannot demonstrate the safety standards' limit of one dangerous error in a million "
     "hours. A million hours at 30 frames a second are about a hundred billion frames, and no "
     "labelled test comes near that. An audit can rule a setup out. It cannot certify one."
 )
 
-# %% ../../nbs/safety/verdict.ipynb #b2fe8531
+# %% ../../nbs/safety/verdict.ipynb #6445b36f
 def explain(findings: Findings) -> str:
     "The decision in a few sentences."
     request, decision = findings.request, findings.decision
@@ -49,7 +75,7 @@ def explain(findings: Findings) -> str:
         f"{evidence}{few}"
     )
 
-# %% ../../nbs/safety/verdict.ipynb #621137ef
+# %% ../../nbs/safety/verdict.ipynb #f7185ee2
 def _adapter_faults(findings: Findings) -> list[str]:
     people, scorer, faults = findings.people, findings.scorer, []
     weakest, mirror = findings.request.sigmas[0], people.skeleton.mirror
@@ -69,7 +95,7 @@ def _adapter_faults(findings: Findings) -> list[str]:
             )
     return faults
 
-# %% ../../nbs/safety/verdict.ipynb #866448f7
+# %% ../../nbs/safety/verdict.ipynb #7422d87a
 def cautions(findings: Findings) -> list[str]:
     "What a reader must know before acting on the scores."
     found = _adapter_faults(findings)
