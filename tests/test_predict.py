@@ -95,5 +95,16 @@ def test_the_shipped_model_finds_real_people_from_their_boxes(shared):
 
 def test_a_sliver_of_a_photo_has_joints_but_no_regions(tmp_path, capsys):
     Image.fromarray(PIXELS[:, :3]).save(tmp_path / "a.png")
-    [person] = predict(capsys, tmp_path, tmp_path / "a.png")[0]["people"]
+    [person] = predict(capsys, tmp_path, tmp_path / "a.png", "--box=0,0,3,96")[0]["people"]
     assert person["body"] is None and "could not be estimated" in person["dont_know"]
+
+
+def test_a_person_without_a_box_gets_no_regions(tmp_path, capsys):
+    person = Image.fromarray(draw_figure(0, 23)[0]).resize((192, 192))
+    wide = Image.new("RGB", (400, 192), person.getpixel((0, 0)))
+    wide.paste(person, (104, 0))
+    wide.save(photo := tmp_path / "wide.png")
+    [unboxed] = predict(capsys, tmp_path, photo)[0]["people"]
+    [boxed] = predict(capsys, tmp_path, photo, "--box=149,20,245,155")[0]["people"]
+    assert "need the person's box" in unboxed["dont_know"] and unboxed["body"] is None
+    assert boxed["dont_know"] is None

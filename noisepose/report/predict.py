@@ -28,7 +28,7 @@ from .overlays import draw_pose, draw_regions
 from ..units import to_images, to_pixels
 
 # %% auto #0
-__all__ = ['DRAWN_FROM', 'OVERLAY', 'UNCALIBRATED', 'draw_located', 'predict_files']
+__all__ = ['DRAWN_FROM', 'OVERLAY', 'UNBOXED', 'UNCALIBRATED', 'draw_located', 'predict_files']
 
 # %% ../../nbs/report/predict.ipynb #199f88e7
 DRAWN_FROM = 0.2  # joints of lower confidence are listed, but not drawn
@@ -51,6 +51,7 @@ def draw_located(
         draw_pose(axes, skeleton, joints, confidence >= DRAWN_FROM)
 
 # %% ../../nbs/report/predict.ipynb #2fa9d76a
+UNBOXED = "regions need the person's box"
 UNCALIBRATED = "this model has no calibration; an audit of it writes one"
 
 
@@ -102,9 +103,9 @@ def predict_files(
         located = locate(estimator, image, boxes)
         if not np.isfinite(located.joints).all():
             raise InputError(f"The model's heatmaps for {photo} are not finite.")
-        regions = (
-            calibration.regions(Sightings.of(located, image), coverage) if calibration else None
-        )
+        regions = None
+        if calibration and boxes is not None:  # it was calibrated on people who fill their box
+            regions = calibration.regions(Sightings.of(located, image), coverage)
         names[photo.name.casefold()] += 1  # photos of one name, in different folders
         repeat = names[photo.name.casefold()]
         overlay = overlays / f"{photo.name}{f'.{repeat}' * (repeat > 1)}{OVERLAY}"
@@ -115,7 +116,8 @@ def predict_files(
         draw_located(axes, to_pixels(image), located, estimator.skeleton, regions)
         with write_atomically(overlay) as draft:
             figure.savefig(draft, dpi=150)
-        regions = regions or Regions.unknown(located.joints, coverage, UNCALIBRATED)
+        why = UNBOXED if calibration else UNCALIBRATED
+        regions = regions or Regions.unknown(located.joints, coverage, why)
         people = [
             _person(located, regions, row, estimator.skeleton) for row in range(len(located.boxes))
         ]
