@@ -68,6 +68,16 @@ def test_a_file_that_is_no_recording_is_named(tmp_path, content):
         read_mocap(tmp_path / "walk.npz", "train")
 
 
+def test_a_recording_must_be_in_millimetres(tmp_path):
+    file, rest = tmp_path / "walk.npz", {"clip": [0], "clip_split": [b"train"]}
+    joints = np.linspace(0, 1700, 48).reshape(1, 16, 3)
+    np.savez(file, joints_mm=joints, mpii_from_joints=np.eye(16), **rest)
+    assert read_mocap(file, "train").poses.max() == pytest.approx(1.7)
+    np.savez(file, joints_mm=joints / 1000, mpii_from_joints=np.eye(16), **rest)
+    with pytest.raises(InputError, match="millimetres"):
+        read_mocap(file, "train")
+
+
 def test_a_view_is_the_pose_or_its_mirror_image_with_sides_swapped():
     seen, _ = view(POSES, generator_for(0), 1.4, roll=4.0)
     same, swapped = (aligned_mpjpe(seen, poses) < 1e-4 for poses in (POSES, mirrored(POSES)))

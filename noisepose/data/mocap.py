@@ -30,7 +30,7 @@ def read_mocap(path: Path, split: str) -> Motion:
     "The frames of one split."
     try:
         with np.load(path) as file:
-            clip, splits = file["clip"].astype(np.int64), file["clip_split"]
+            clip, splits = file["clip"].astype(np.int64), file["clip_split"].astype(str)
             chosen = splits[clip] == split
             poses = (file["mpii_from_joints"] @ file["joints_mm"][chosen]).astype(np.float32) / 1000
     except (OSError, BadZipFile, EOFError, LookupError, TypeError, ValueError) as error:
@@ -39,4 +39,6 @@ def read_mocap(path: Path, split: str) -> Motion:
         raise unknown("split", split, np.unique(splits[clip]).tolist())
     if poses.shape[1:] != (16, 3) or not np.isfinite(poses).all():
         raise InputError(f"{path} must give 16 finite joints in three dimensions for every frame.")
+    if not 0.5 < (size := np.median(np.ptp(poses, axis=1).max(1))) < 3:
+        raise InputError(f"The bodies in {path} measure {size:.3g} m. Give joints in millimetres.")
     return Motion(poses, clip[chosen])
