@@ -154,6 +154,15 @@ def test_few_people_promise_little_and_perfect_ones_no_empty_region():
     assert "too few" in few.regions(seen, 99).doubts[0]
 
 
+def test_a_joint_without_labels_is_said_to_be_left_out():
+    seen = simulated(600)
+    truth = np.zeros_like(seen.joints)
+    truth[:, 2] = np.nan
+    regions = Calibration.fit(seen, truth, np.arange(600), bands=1).regions(seen)
+    assert regions.answered[0].tolist() == [True, True, False] and regions.body_answered[0]
+    assert "had no labels" in regions.doubts[0]
+
+
 def test_nobody_is_scored_on_their_own_labels():
     seen, groups = simulated(120), np.arange(120) // 2
     truth, moved = np.zeros((2, 120, 3, 2))

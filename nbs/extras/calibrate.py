@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import torch
 from joblib import Memory, Parallel, delayed
 
 from noisepose.data.load import load_people
@@ -30,6 +31,7 @@ from noisepose.evaluation.estimator import Estimator, marks
 from noisepose.evaluation.names import built, find_part
 from noisepose.evaluation.scores import Scorer
 from noisepose.evaluation.sightings import Sightings
+from noisepose.pose.views import with_midpoints
 from noisepose.safety.coverage import Coverage, cross_fitted
 from noisepose.safety.ranking import ANSWERED, ause, error_when_answering
 from noisepose.safety.rehearsal import Take, rehearse, varied_takes
@@ -46,17 +48,11 @@ UNSEEN = [(noise, 0.2, 1) for noise in ("shot", "impulse", "correlated", "jpeg")
 ELSEWHERE = [("g-div", 0, 1), ("g-div", 0.15, 1), ("g-div", 0.4, 1), ("g-id", 0.4, 1)]
 
 
-def with_midpoints(people):
-    """LSP labels no pelvis and no thorax. MPII puts them between the hips and the shoulders."""
-    joints, labelled, at = (
-        people.joints.copy(),
-        people.labelled.copy(),
-        people.skeleton.joints.index,
-    )
-    for joint, pair in [("pelvis", "hip"), ("thorax", "shoulder")]:
-        ends = [at(f"left_{pair}"), at(f"right_{pair}")]
-        joints[:, at(joint)] = joints[:, ends].mean(1)
-        labelled[:, at(joint)] = labelled[:, ends].all(1)
+def with_all_joints(people):
+    """LSP labels no pelvis and no thorax, so they are put where MPII has them."""
+    known = np.where(people.labelled[..., None], people.joints, np.float32("nan"))
+    joints = with_midpoints(torch.from_numpy(known)).numpy()
+    joints, labelled = np.nan_to_num(joints), np.isfinite(joints[..., 0])
     skeleton = replace(people.skeleton, unscored=())
     return replace(people, joints=joints, labelled=labelled, skeleton=skeleton)
 
@@ -188,7 +184,7 @@ def main():
     )
     see = rehearser(estimator, given.cache, given.workers)
 
-    people, random = with_midpoints(lsp[~lsp.test]), np.random.default_rng(0)
+    people, random = with_all_joints(lsp[~lsp.test]), np.random.default_rng(0)
     takes = [varied_takes(TAKES, STRONGEST, random) for _ in range(len(people))]
     known = *see(people, takes), people.frame.repeat(TAKES)
     calibrations = {name: Calibration.fit(*known, cues, TAKES) for name, cues in METHODS.items()}

@@ -147,12 +147,14 @@ class Calibration:
         reach = reach_of(seen.joints[:, parts], bounds[:, -1:] * scales[:, parts])
 
         outside = self.range.doubts(seen)
+        unbounded = np.isinf(bounds[:, np.r_[self.body, True]]).any(1)
         doubts = np.select(
-            [outside != "", ~admitted.all(1), np.isinf(bounds).any(1)],
+            [outside != "", ~admitted.all(1), unbounded, np.full(len(seen), not self.body.all())],
             [
                 outside,
                 "a joint was not found, or its heatmap is flat or fainter than any calibrated on",
                 f"too few labelled people were calibrated on for a coverage of {coverage:g}%",
+                "joints without a radius had no labels, and the outline leaves them out",
             ],
             "",
         )
