@@ -8,13 +8,17 @@ import pandas as pd
 import pytest
 import torch
 from safetensors.torch import load_file
+from test_regions import simulated
 from torch import nn
 
 from noisepose.cli import main
 from noisepose.denoisers.ffdnet import FFDNet
 from noisepose.errors import InputError
+from noisepose.evaluation.calibration import Calibration
 from noisepose.evaluation.estimator import Estimator
+from noisepose.safety.lifter import Lifter
 from noisepose.study.record import RECORD_FILE
+from noisepose.study.results import Results
 from noisepose.weights import load_weights, save_weights
 
 STORED = Path(__file__).parent / "stored"
@@ -27,6 +31,20 @@ def test_a_stored_run_gives_the_scores_that_it_gave(tmp_path):
     columns = ["setup", "noise", "sigma", "score", "people"]
     then, now = (pd.read_csv(folder / "scores.csv")[columns] for folder in (STORED / "run", run))
     assert len(then) == 4 and now.equals(then)
+
+
+def test_a_shared_study_gives_the_scores_of_its_run():
+    shared, run = (Results.open(STORED / name).scores for name in ("shared", "run"))
+    assert len(shared) == 4 and shared.equals(run)
+
+
+def test_a_stored_calibration_and_lifter_give_the_sizes_that_they_gave():
+    regions = Calibration.load(STORED / "calibration.safetensors", "stored").regions(
+        simulated(1, seed=1)
+    )
+    assert regions.radii[0] == pytest.approx([5.7693, 5.1841, 47.8165], abs=1e-3)
+    zone = Lifter.load(STORED / "lifter.safetensors").zone(torch.ones(16, 8, 8), sigma=0.2)
+    assert zone.poses.shape == (2, 16, 3) and zone.radius == pytest.approx(0.3)
 
 
 def test_stored_networks_give_the_outputs_that_they_gave():
