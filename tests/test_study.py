@@ -286,7 +286,7 @@ def test_rows_can_use_a_cameras_noise_and_a_denoiser_that_tunes_itself(tmp_path,
 
 def test_every_built_in_part_can_be_named():
     parts = [Part.named(kind, name) for kind, names in BUILT_IN.items() for name in names]
-    assert len({part.identity for part in parts}) == 8
+    assert len({part.identity for part in parts}) == len(parts) > 8
 
 
 def test_pypis_bm3d_is_a_selectable_denoiser(tmp_path, figures):

@@ -80,7 +80,7 @@ def with_needs(recipes: list[Recipe]) -> dict[str, Recipe]:
             found |= with_needs(recipe.needs) | {recipe.key: recipe}
     return found
 
-# %% ../../nbs/study/artefacts.ipynb #33b4fa49
+# %% ../../nbs/study/artefacts.ipynb #6b1be2c2
 @dataclass(frozen=True)
 class Denoising:
     "A denoiser at one setting."
@@ -109,11 +109,11 @@ class Denoising:
         denoiser = self.load(store)
         return lambda images: denoise(denoiser, images, [self.sigma_set], self.clip)[0]
 
-# %% ../../nbs/study/artefacts.ipynb #13d18cab
+# %% ../../nbs/study/artefacts.ipynb #c2f88d4e
 SHARD_PIXELS = 60_000_000  # of frames: under two minutes of BM3D on one core
 SHARD_PEOPLE = 1000
 
-# %% ../../nbs/study/artefacts.ipynb #c2f88d4e
+# %% ../../nbs/study/artefacts.ipynb #f4610f77
 @dataclass(frozen=True)
 class PatchRecipe(Recipe):
     "The training and validation people's patches, clean or from denoised frames."
@@ -160,7 +160,7 @@ class PatchRecipe(Recipe):
             for cohort, shards in zip(self.cohorts, self.shards, strict=True)
         ]
 
-# %% ../../nbs/study/artefacts.ipynb #f4610f77
+# %% ../../nbs/study/artefacts.ipynb #5ba8ad1f
 @dataclass(frozen=True)
 class NoiseRecipe:
     "`TrainingNoise`, with its noise as a part."
@@ -175,10 +175,10 @@ class NoiseRecipe:
         how = self.share, self.max_sigma, self.redraw_sigma, self.on_padding
         return TrainingNoise(self.part.function(), *how)
 
-# %% ../../nbs/study/artefacts.ipynb #59d887a7
+# %% ../../nbs/study/artefacts.ipynb #18f615cd
 WEIGHTS, HISTORY = "weights.safetensors", "history.json"
 
-# %% ../../nbs/study/artefacts.ipynb #18f615cd
+# %% ../../nbs/study/artefacts.ipynb #82813fbf
 @dataclass(frozen=True)
 class TrainingRecipe(Recipe):
     "What the training of any network is given."
@@ -238,9 +238,9 @@ class TrainingRecipe(Recipe):
         self.save(network, folder / WEIGHTS)
         (folder / HISTORY).write_text(json.dumps(history, indent=1), encoding="utf-8")
 
-# %% ../../nbs/study/artefacts.ipynb #82813fbf
+# %% ../../nbs/study/artefacts.ipynb #88864248
 @dataclass(frozen=True)
-class DenoiserRecipe(TrainingRecipe):
+class DenoiserRecipe(TrainingRecipe):  # noqa: F811
     "An FFDNet."
 
     kind = "denoiser"
@@ -254,7 +254,7 @@ class DenoiserRecipe(TrainingRecipe):
     def save(self, network: nn.Module, path: Path) -> None:
         cast(FFDNet, network).save(path)
 
-# %% ../../nbs/study/artefacts.ipynb #88864248
+# %% ../../nbs/study/artefacts.ipynb #701381cf
 @dataclass(frozen=True)
 class ModelRecipe(TrainingRecipe):
     "A pose network."

@@ -135,7 +135,7 @@ def open_dataset(
     comparable = (
         len(scored) == MPII_TEST_PEOPLE
         and "MPII" in loaded.layout
-        and (sound.test.any() if elsewhere else not parts.note)
+        and (bool(sound.test.any()) if elsewhere else not parts.note)
         and not (settings.data.score_all_joints or settings.data.test == "validation")
     )
     return Dataset(train, validation, test, facts, comparable)
