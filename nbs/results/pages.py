@@ -1,5 +1,6 @@
 """How the site's pages show the measured tables in this folder."""
 
+import re
 from io import BytesIO
 from pathlib import Path
 
@@ -22,7 +23,10 @@ def read(name: str) -> pd.DataFrame:
 
 def table(frame: pd.DataFrame) -> Markdown:
     cells = [frame.columns, ["---"] * frame.shape[1], *frame.fillna("").to_numpy()]
-    return Markdown("\n".join(f"| {' | '.join(map(str, line))} |" for line in cells))
+    text = "\n".join(f"| {' | '.join(map(str, line))} |" for line in cells)
+    # An interval goes below its value, in one piece.
+    text = re.sub(r" \(([-\d.]+) to ([-\d.]+)\)", r"<br><small>\1&nbsp;to&nbsp;\2</small>", text)
+    return Markdown(text.replace("G-", "G\N{NON-BREAKING HYPHEN}"))
 
 
 def with_intervals(scores: pd.DataFrame, sign: str = "") -> list[str]:

@@ -108,3 +108,13 @@ def test_search_finds_a_page_and_opens_it(address, page):
     page.locator("a.search-result-link[href*='tutorials/cluster.html']").first.click()
     page.wait_for_url("**/tutorials/cluster.html*")
     assert "cluster" in page.locator("h1.title").inner_text()
+
+
+def test_no_page_is_wider_than_a_phone(pages, address, page):
+    page.set_viewport_size({"width": 390, "height": 800})
+
+    def width(file):
+        page.goto(f"{address}/{file.relative_to(SITE)}")
+        return page.evaluate("document.documentElement.scrollWidth")
+
+    assert [str(file.relative_to(SITE)) for file in pages if width(file) > 390] == []
