@@ -27,7 +27,7 @@ except ModuleNotFoundError as error:
 
 # %% ../../nbs/explore/live.ipynb #4e179ac6
 class Explorer(ABC):
-    "Shown in a notebook, it is `view`: the controls, a message and the picture."
+    "Shown in a notebook, it is `self.view`: the controls, a message and the picture."
 
     view: Any
     dpi = 100
