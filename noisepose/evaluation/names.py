@@ -38,12 +38,12 @@ BUILT_IN = {
     "loss": {},
 }
 
-# %% ../../nbs/evaluation/names.ipynb #7206713d
+# %% ../../nbs/evaluation/names.ipynb #0bc8027c
 def is_camera(name: str) -> bool:
     "Whether a noise's name is a file from `noisepose fit-noise`."
     return name.lower().endswith(".json")
 
-# %% ../../nbs/evaluation/names.ipynb #0bc8027c
+# %% ../../nbs/evaluation/names.ipynb #ec397511
 def find_part(kind: str, name: str) -> tuple[str, Callable[..., Any]]:
     "A part's identity, and its class or function."
     if is_plugin(name):
@@ -62,7 +62,7 @@ def find_part(kind: str, name: str) -> tuple[str, Callable[..., Any]]:
     home = import_module(f"noisepose.{module}")
     return f"{name} {home.VERSION}", getattr(home, attribute)
 
-# %% ../../nbs/evaluation/names.ipynb #ec397511
+# %% ../../nbs/evaluation/names.ipynb #4bb3bdf9
 def built(definition: Callable[..., Any], **options: Any) -> Any:
     "A noise or a denoiser, ready to call."
     return definition(**options) if isinstance(definition, type) else definition
