@@ -50,7 +50,7 @@ def frame_names(values: Sequence[Any]) -> NDArray[np.str_]:
 
 # %% ../../nbs/data/names.ipynb #2355f3a2
 def named_part(path: Path) -> str | None:
-    "Which of `train`, `valid` and `test` a file's name says, if exactly one."
+    "Which of 'train', 'valid' and 'test' a file's name says, if exactly one."
     words = {"train": "train", "training": "train", "test": "test"}
     words |= dict.fromkeys(("val", "valid", "validation"), "valid")
     parts = {words[word] for word in re.findall("[a-z]+", path.name.lower()) if word in words}
