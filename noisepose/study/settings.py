@@ -31,6 +31,8 @@ __all__ = ['DataSettings', 'NoiseSettings', 'DenoiserSettings', 'BM3DSettings', 
 # %% ../../nbs/study/settings.ipynb #c122cbf0
 @dataclass(frozen=True)
 class DataSettings:
+    "`data.*`: who is trained on, who is scored, and how."
+
     validation_people: PositiveInt = 1000  # drawn by frame; a tenth of a small set
     split_seed: NonNegativeInt = 0  # apart from `seed`, so that repeated runs share their people
     adjust_crops: bool = True  # MPII's usual lower, wider crop; without it ankles fall outside
@@ -45,6 +47,8 @@ class DataSettings:
 # %% ../../nbs/study/settings.ipynb #db909255
 @dataclass(frozen=True)
 class NoiseSettings:
+    "`noise.*`: where noise enters, and how it is drawn."
+
     # Where test noise enters and the denoiser works. `paper` is the frame for BM3D, which has to
     # see the noise, and the crop for the rest. Training noise always enters on the crop.
     placement: Literal["paper", "frame", "crop"] = "paper"
@@ -56,6 +60,8 @@ class NoiseSettings:
 # %% ../../nbs/study/settings.ipynb #80b69c56
 @dataclass(frozen=True)
 class DenoiserSettings:
+    "`denoiser.*`: what holds for every denoiser."
+
     clip: bool = True  # the output, to 0..1
     # Where training images are denoised: the frame before augmentation, or the augmented crop.
     training: Literal["as-tested", "frame", "crop"] = "as-tested"
@@ -63,6 +69,8 @@ class DenoiserSettings:
 # %% ../../nbs/study/settings.ipynb #2d71d11f
 @dataclass(frozen=True)
 class BM3DSettings:
+    "`bm3d.*`: which BM3D runs."
+
     preset: Literal["paper", "quality", "pypi"] = "paper"  # `pypi` is the `bm3d` extra
     steps: Annotated[int, Field(ge=1, le=2)] = 2
     kernels: Literal["auto", "numba", "triton"] = "auto"  # `triton` on a GPU, else `numba`
@@ -70,6 +78,8 @@ class BM3DSettings:
 # %% ../../nbs/study/settings.ipynb #97b8c933
 @dataclass(frozen=True)
 class FFDNetSettings(Schedule):
+    "`ffdnet.*`: FFDNet's size and training."
+
     rate: PositiveFloat = 1e-4
     epochs: PositiveFloat = 50
     validations: PositiveInt = 50
@@ -92,6 +102,8 @@ class NetworkSettings(Schedule):
 # %% ../../nbs/study/settings.ipynb #a1d4d1c2
 @dataclass(frozen=True)
 class HourglassSettings(NetworkSettings):
+    "`hourglass.*`: the stacked hourglass's size and training."
+
     channels: Annotated[int, Field(ge=4, multiple_of=4)] = 256
     stacks: PositiveInt = 2
     depth: PositiveInt = 4
@@ -99,6 +111,8 @@ class HourglassSettings(NetworkSettings):
 # %% ../../nbs/study/settings.ipynb #96c315b0
 @dataclass(frozen=True)
 class HRNetSettings(NetworkSettings):
+    "`hrnet.*`: HRNet's size and training."
+
     optimiser: Literal["rmsprop", "adam"] = "adam"
     decay: Literal["constant", "steps", "trapezoid"] = "steps"
     epochs: PositiveFloat = 210
@@ -111,6 +125,8 @@ class HRNetSettings(NetworkSettings):
 # %% ../../nbs/study/settings.ipynb #97884327
 @dataclass(frozen=True)
 class Settings:
+    "All the settings of a study."
+
     seed: NonNegativeInt = 0  # of initial weights, training order, and all noise
     crop_size: Annotated[int, Field(ge=16, le=2048)] = 256
     antialias: bool = True  # when the crop shrinks; it weakens noise that entered on the frame

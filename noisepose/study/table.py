@@ -81,7 +81,7 @@ def _labels(row: Row) -> list[str]:
     noises = spelt(row.test_noise), spelt(row.train_noise)
     return [row.name, *noises, row.train_data, spelt(row.denoiser), setting]
 
-# %% ../../nbs/study/table.ipynb #049550b0
+# %% ../../nbs/study/table.ipynb #d8bd60a7
 def tabulate(results: Results, blocks: Iterable[Block] = BLOCKS) -> list[tuple[Block, list[Line]]]:
     "The measured lines of each block. A block that would only repeat a reference is left out."
     table, shown = [], set[str]()
@@ -101,7 +101,7 @@ def _line(results: Results, name: str, reference: str) -> Line:
     }
     return Line(results.rows[name], name == reference, [cells.get(s) for s in results.sigmas])
 
-# %% ../../nbs/study/table.ipynb #b4bf57d5
+# %% ../../nbs/study/table.ipynb #14a3f012
 def further_blocks(results: Results) -> list[Block]:
     "The control and HRNet, if they were measured."
     control = Block("BM3D against the control", CONTROL_ROWS[0], TABLE_ROWS[7:13])
@@ -109,7 +109,7 @@ def further_blocks(results: Results) -> list[Block]:
     own = ((control, CONTROL_ROWS), (hrnet, HRNET_ROWS))
     return [block for block, rows in own if any(row.name in results.rows for row in rows)]
 
-# %% ../../nbs/study/table.ipynb #ffa20dc9
+# %% ../../nbs/study/table.ipynb #bcaa0c80
 def extra_blocks(results: Results) -> list[Block]:
     "The user's own rows by test noise: against row 16 under G-id, and otherwise against row 1."
     by_noise: dict[str, list[Row]] = {}
@@ -120,7 +120,7 @@ def extra_blocks(results: Results) -> list[Block]:
         for noise, rows in by_noise.items()
     ]
 
-# %% ../../nbs/study/table.ipynb #14a3f012
+# %% ../../nbs/study/table.ipynb #e8f7c91e
 def table1(results: Results) -> pd.DataFrame:
     "All 46 rows in the layout of the published table; a cell that is not measured is empty."
     lines = []
@@ -130,12 +130,12 @@ def table1(results: Results) -> pd.DataFrame:
         lines.append([*_labels(row), *cells])
     return pd.DataFrame(lines, columns=TABLE_COLUMNS)
 
-# %% ../../nbs/study/table.ipynb #e8f7c91e
+# %% ../../nbs/study/table.ipynb #c071d85b
 def sigma_heading(sigma: float) -> str:
     "Two decimals as in the paper, or more if the sigma has them."
     return f"{sigma:.2f}" if round(sigma, 2) == sigma else f"{sigma:g}"
 
-# %% ../../nbs/study/table.ipynb #b08f7eb8
+# %% ../../nbs/study/table.ipynb #5bbeb572
 def _latex_line(line: Line) -> str:
     cells = [latex(label) for label in (*line.labels, line.row.placement or "")]
     for cell in line.cells:
@@ -150,7 +150,7 @@ def _latex_line(line: Line) -> str:
         cells.append(looks.get(cell.standing, value))
     return r"\rowcolor[gray]{.9}" * line.is_reference + " & ".join(cells) + r" \\"
 
-# %% ../../nbs/study/table.ipynb #1db2661a
+# %% ../../nbs/study/table.ipynb #56706450
 def table1_latex(results: Results) -> str:
     "The measured part of Table I."
     headings = ["Row", "Test", "Training", "Data", "Denoiser", r"$\sigma_{set}$", "Noise on"]

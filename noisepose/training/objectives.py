@@ -41,6 +41,8 @@ class Objective(Protocol):
 # %% ../../nbs/training/objectives.ipynb #7e5d5132
 @dataclass(frozen=True)
 class FindJoints:
+    "The objective of a pose network."
+
     validation: Batches
     targets: Targets
     refine: bool = False  # see `decode`
@@ -83,6 +85,8 @@ class FindJoints:
 # %% ../../nbs/training/objectives.ipynb #51a743a9
 @dataclass(frozen=True)
 class RemoveNoise:
+    "The objective of a denoiser."
+
     validation: Batches
     replayable: ClassVar[bool] = True
 
