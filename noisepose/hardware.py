@@ -26,9 +26,9 @@ def default_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 # %% ../nbs/hardware.ipynb #52d0b555
-def device_of(part: object) -> torch.device:
-    "Where a torch module keeps its tensors. Anything else works on the CPU."
-    tensors = chain(part.parameters(), part.buffers()) if isinstance(part, torch.nn.Module) else ()
+def device_of(module: torch.nn.Module) -> torch.device:
+    "Where a module keeps its tensors. One that has none works on the CPU."
+    tensors = chain(module.parameters(), module.buffers())
     return next((tensor.device for tensor in tensors), torch.device("cpu"))
 
 # %% ../nbs/hardware.ipynb #a6363169

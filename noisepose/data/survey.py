@@ -19,7 +19,7 @@ import numpy as np
 
 from .people import People
 from ..errors import InputError
-from ..files import write_atomically
+from ..files import digest, write_atomically
 from ..images import read_pixels
 
 # %% auto #0
@@ -108,8 +108,7 @@ def _examine(path: str, upright: bool) -> list[Any] | str:
         height, width, _ = read_pixels(Path(path), upright=upright).shape
     except InputError as error:
         return str(error).removeprefix(f"Cannot read {Path(path)}: ").removesuffix(".")
-    with open(path, "rb") as file:
-        return [stamp, hashlib.file_digest(file, "sha256").hexdigest(), width, height]
+    return [stamp, digest(Path(path)), width, height]
 
 
 def _examine_all(paths: list[str], upright: bool) -> list[list[Any] | str]:

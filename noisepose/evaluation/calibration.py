@@ -20,7 +20,6 @@ from .estimator import SHIPPED, Estimator
 from .regions import Regions, margin_needed, reach_of
 from .sightings import Sightings
 from .variance import VarianceHead
-from ..files import write_atomically
 from ..weights import load_weights, save_weights
 
 # %% auto #0
@@ -168,8 +167,7 @@ class Calibration:
         for name, array in arrays.items():
             holder.register_buffer(name, torch.tensor(array))
         about = {"estimator": _identity(estimator), "cues": self.cues, "range": asdict(self.range)}
-        with write_atomically(path) as draft:
-            save_weights(draft, holder, "calibration", about)
+        save_weights(path, holder, "calibration", about)
 
     @classmethod
     def load(cls, path: str | Path, estimator: Estimator | str) -> Calibration:

@@ -21,6 +21,7 @@ from ..evaluation.calibration import Calibration, Range
 from ..evaluation.estimator import Estimator
 from ..evaluation.locate import locate
 from ..evaluation.sightings import Sightings
+from ..hardware import device_of
 from ..models.diffpose import DiffPose, Regressor, Size
 from ..pose.pools import draw_from, is_lost, pool_of
 from ..pose.views import PELVIS
@@ -61,7 +62,7 @@ class Lifter:
 
     @property
     def device(self) -> torch.device:
-        return next(self.network.parameters()).device
+        return device_of(self.network)
 
     def __call__(
         self,
@@ -103,10 +104,8 @@ class Lifter:
             raise InputError("This lifter is calibrated for another estimator. Calibrate it anew.")
         if boxes is None or (isinstance(boxes, Sized) and not len(boxes)):
             return [Zone.everywhere("Nobody was detected.")]
-        located, within = (
-            locate(estimator, image, boxes),
-            within or Calibration.shipped(estimator).range,
-        )
+        located = locate(estimator, image, boxes)
+        within = within or Calibration.shipped(estimator).range
         seen = Sightings.of(located, image)
         zones = []
         for heatmaps, sigma, doubt, clear in zip(

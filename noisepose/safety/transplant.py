@@ -15,6 +15,7 @@ from ..data.people import People
 from ..errors import InputError
 from ..evaluation.estimator import Estimator
 from ..evaluation.sweep import Condition, Scene
+from ..hardware import device_of
 from ..noise.draws import seed_for
 from ..noise.estimate import estimate_noise
 from ..pose.crops import to_box
@@ -82,7 +83,7 @@ def make_bank(
     sigmas = [{name: estimate_noise(f)[0].sigma for name, f in each.items()} for each in noisy]
     pools = []
     for estimator in estimators:
-        device = next(estimator.network.parameters()).device
+        device = device_of(estimator.network)
         crops = [scene.cut(*frame, estimator.reading) for each in noisy for frame in each.items()]
         generator = torch.Generator(device).manual_seed(seed_for("bank", *scene.frames))
         pool = pool_of(estimator.heatmaps(torch.cat(crops).to(device)), generator)
