@@ -11,6 +11,7 @@ from matplotlib import pyplot as plt
 from PIL import Image
 
 from noisepose.report.curves import LOOKS
+from noisepose.report.page import cut_panels
 from noisepose.study.figures import figure
 from noisepose.study.results import Results
 
@@ -79,9 +80,6 @@ def paper_figures(results: Results, *names: str) -> None:
     """Each panel as a picture of its own, so that a phone shows it at full width."""
     for name in names:
         chart = figure(results, name)
-        whole = Image.open(BytesIO(chart.render(dpi=100))).convert("RGB")
-        width = whole.width // len(chart.axes)
-        for left in range(0, whole.width, width):
-            panel = whole.crop((left, 0, left + width, whole.height))
+        for panel in cut_panels(BytesIO(chart.render(dpi=100)), len(chart.axes)):
             panel.quantize(96, Image.Quantize.FASTOCTREE).save(small := BytesIO(), "png")
             display(Picture(small.getvalue()))

@@ -13,7 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
 # %% auto #0
-__all__ = ['render_page', 'embed_panels']
+__all__ = ['render_page', 'cut_panels', 'embed_panels']
 
 # %% ../../nbs/report/page.ipynb #e65280ab
 def render_page(
@@ -31,14 +31,19 @@ def render_page(
     return environment.get_template(template).render(values)
 
 # %% ../../nbs/report/page.ipynb #69342066
+def cut_panels(png: Path | BytesIO, panels: int) -> list[Image.Image]:
+    "A picture in equally wide panels."
+    with Image.open(png) as image:
+        width = image.width // panels
+        lefts = range(0, width * panels, width)
+        return [image.crop((left, 0, left + width, image.height)).convert("RGB") for left in lefts]
+
+# %% ../../nbs/report/page.ipynb #8a94c932
 def embed_panels(png: Path, panels: int = 1) -> list[str]:
     "Cut a picture into equally wide panels, each as the `src` of an image."
     sources = []
-    with Image.open(png) as image:
-        width = image.width // panels
-        for left in range(0, width * panels, width):
-            with BytesIO() as stream:
-                panel = image.crop((left, 0, left + width, image.height)).convert("RGB")
-                panel.save(stream, "png", compress_level=3)
-                sources.append(f"data:image/png;base64,{b64encode(stream.getvalue()).decode()}")
+    for panel in cut_panels(png, panels):
+        with BytesIO() as stream:
+            panel.save(stream, "png", compress_level=3)
+            sources.append(f"data:image/png;base64,{b64encode(stream.getvalue()).decode()}")
     return sources
