@@ -14,28 +14,28 @@ import pytest
 import torch
 from label_files import coco_to_yolo
 
+from noisepose.audits import latency, remedy
+from noisepose.audits.audit import Audit
+from noisepose.audits.candidates import open_denoiser
+from noisepose.audits.decision import Limit, confirming, decide
+from noisepose.audits.findings import Findings
+from noisepose.audits.report import NOISE_WORDS, write_report
+from noisepose.audits.request import Request
+from noisepose.audits.run import run_audit
+from noisepose.audits.sample import Sample
+from noisepose.audits.verdict import cautions
 from noisepose.denoisers import ffdnet
 from noisepose.denoisers.ffdnet import FFDNet
 from noisepose.errors import InputError
 from noisepose.evaluation import estimator, sweep
-from noisepose.evaluation.calibration import Calibration
 from noisepose.evaluation.estimator import Estimator, Reading
 from noisepose.evaluation.names import BUILT_IN
 from noisepose.evaluation.scores import Score
-from noisepose.hardware import with_threads
 from noisepose.models.hourglass import Hourglass
 from noisepose.noise.camera import CameraNoise
 from noisepose.pose.skeleton import MPII, Skeleton
-from noisepose.safety import latency, remedy
-from noisepose.safety.audit import Audit
-from noisepose.safety.candidates import open_denoiser
-from noisepose.safety.decision import Limit, confirming, decide
-from noisepose.safety.findings import Findings
-from noisepose.safety.report import NOISE_WORDS, write_report
-from noisepose.safety.request import Request
-from noisepose.safety.run import run_audit
-from noisepose.safety.sample import Sample
-from noisepose.safety.verdict import cautions
+from noisepose.runtime.hardware import with_threads
+from noisepose.uncertainty.calibration import Calibration
 
 
 @pytest.fixture(scope="module")

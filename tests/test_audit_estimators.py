@@ -9,17 +9,17 @@ import torch
 from dots import JOINTS, brightest
 from onnx import TensorProto, helper
 
+from noisepose.audits.remedy import adapted
 from noisepose.denoisers.blur import Blur
 from noisepose.denoisers.bm3d import BM3D, MARGIN
+from noisepose.denoisers.self_tuning import SelfTuning
 from noisepose.errors import InputError
 from noisepose.evaluation.estimator import Estimator, Reading
 from noisepose.evaluation.onnx_files import export_onnx, load_onnx
-from noisepose.evaluation.self_tuning import SelfTuning
 from noisepose.models.hourglass import Hourglass
 from noisepose.noise.draws import generator_for
 from noisepose.noise.gaussian import GDiv
 from noisepose.pose.skeleton import MPII, Skeleton
-from noisepose.safety.remedy import adapted
 
 USAGE = {"joints": JOINTS, "layout": "NCHW", "channels": "RGB", "white": 1, "output": "heatmaps"}
 

@@ -11,6 +11,7 @@ import pytest
 import torch
 from scipy.ndimage import gaussian_filter
 
+from noisepose.cli.fit_noise import describe, fit_folder
 from noisepose.errors import InputError
 from noisepose.images import read_pixels, write_pixels
 from noisepose.jobs.keys import key_of
@@ -18,7 +19,6 @@ from noisepose.noise.burst import SAMPLED_FRAMES, gather
 from noisepose.noise.camera import CameraNoise
 from noisepose.noise.draws import generator_for
 from noisepose.noise.fit import fit_camera
-from noisepose.report.camera import describe, fit_folder
 
 STORED = Path(__file__).parent / "stored" / "camera.json"
 GREYS = np.linspace(0, 1, 12)

@@ -11,11 +11,11 @@ from PIL import ExifTags, Image
 from traitlets import Bunch
 
 from noisepose.errors import InputError
-from noisepose.evaluation.calibration import Calibration
 from noisepose.evaluation.estimator import Estimator
 from noisepose.explore.photo import PhotoExplorer
 from noisepose.explore.picture import Photo
 from noisepose.explore.study import StudyExplorer
+from noisepose.uncertainty.calibration import Calibration
 
 STORED = Path(__file__).parent / "stored"
 

@@ -9,7 +9,7 @@ from noisepose.denoisers.ffdnet import FFDNet
 from noisepose.denoisers.interface import denoise
 from noisepose.evaluation.estimator import Estimator
 from noisepose.models.hourglass import Hourglass
-from noisepose.models.inference import for_inference
+from noisepose.runtime.inference import for_inference
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 

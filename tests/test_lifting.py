@@ -8,10 +8,9 @@ import pytest
 import torch
 
 from noisepose.data.figures import draw_figure, write_figures
+from noisepose.data.formats.mocap import read_mocap
 from noisepose.data.load import load_people
-from noisepose.data.mocap import read_mocap
 from noisepose.errors import InputError
-from noisepose.evaluation.calibration import Range
 from noisepose.evaluation.estimator import Estimator, Reading
 from noisepose.evaluation.sweep import Condition
 from noisepose.models.diffpose import DiffPose, Regressor, Size
@@ -26,6 +25,7 @@ from noisepose.safety.lift_scores import calibrate, measure, over_clips
 from noisepose.safety.lifter import SHIPPED, Lifter
 from noisepose.safety.lifting import Lift, ViewBatches, Views, disguise
 from noisepose.safety.transplant import Bank, make_bank
+from noisepose.uncertainty.calibration import Range
 from noisepose.units import to_images
 
 TINY = Size(width=8, layers=1, condition=16, hidden=16)

@@ -10,12 +10,19 @@ ROOT = Path(__file__).parents[1]
 FLOORS = [
     ["errors"],
     ["files"],
-    ["units", "weights", "hardware", "replay"],
-    ["images", "jobs", "pose", "noise", "models", "denoisers"],
-    ["data", "photos"],
+    ["units", "weights", "outputs", "runtime"],
+    ["images"],
+    ["video", "jobs", "pose", "noise", "models"],
+    ["denoisers"],
+    ["data"],
     ["evaluation"],
-    ["training", "report"],
-    ["study", "safety"],
+    ["uncertainty", "training"],
+    ["report"],
+    ["tracking"],
+    ["safety"],
+    ["study", "audits"],
+    ["recipes"],
+    ["api"],
     ["cli", "explore"],
 ]
 FLOOR = {name: floor for floor, names in enumerate(FLOORS) for name in names}
@@ -44,8 +51,8 @@ def test_imports_point_down():
 
 
 def test_the_light_commands_do_not_import_torch():
-    modules = "noisepose.cli, noisepose.study.report, noisepose.evaluation.outside"
-    code = f"import sys, {modules}, noisepose.report.check; sys.exit('torch' in sys.modules)"
+    modules = "noisepose.cli.main, noisepose.study.report, noisepose.evaluation.outside"
+    code = f"import sys, {modules}, noisepose.cli.check; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 

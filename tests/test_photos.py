@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
+from noisepose.cli.denoise import denoise_files
 from noisepose.errors import InputError
 from noisepose.images import read_pixels, write_pixels
-from noisepose.photos import denoise_files
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 9, 3), dtype=np.uint8)
 

@@ -6,15 +6,15 @@ import pytest
 from matplotlib.cbook import get_sample_data
 from PIL import Image
 
-from noisepose.cli import main
+from noisepose.cli.main import main
 from noisepose.data.figures import draw_figure
 from noisepose.data.load import load_people
-from noisepose.evaluation.calibration import SHIPPED_CALIBRATION
 from noisepose.evaluation.estimator import Estimator
 from noisepose.evaluation.locate import locate
 from noisepose.evaluation.scores import pckh
 from noisepose.images import read_pixels
 from noisepose.pose.boxes import joint_boxes
+from noisepose.uncertainty.calibration import SHIPPED_CALIBRATION
 from noisepose.units import to_images
 
 PIXELS = draw_figure(0, 1)[0][:, 8:88]

@@ -22,9 +22,9 @@ from label_files import (
 )
 from scipy.io import savemat
 
-from noisepose.data import labels
+from noisepose.data.formats import labels
+from noisepose.data.formats.names import frame_names
 from noisepose.data.load import load_people
-from noisepose.data.names import frame_names
 from noisepose.data.people import COLUMNS
 from noisepose.errors import InputError
 
@@ -343,6 +343,6 @@ def test_ambiguous_and_empty_folders(tmp_path):
 
 
 def test_reading_data_does_not_import_torch():
-    modules = "noisepose.report.check, noisepose.data.download"
+    modules = "noisepose.cli.check, noisepose.data.download"
     code = f"import sys, {modules}; assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -10,21 +10,21 @@ from safetensors.torch import save_file
 
 from noisepose.data.load import load_people
 from noisepose.errors import InputError
-from noisepose.evaluation.calibration import Calibration
-from noisepose.evaluation.conformal import conformal_bound
-from noisepose.evaluation.cues import heatmap_cues, sample_spread, width
 from noisepose.evaluation.estimator import Estimator, Reading
 from noisepose.evaluation.locate import locate
-from noisepose.evaluation.regions import DIRECTIONS, Regions, reach_of
-from noisepose.evaluation.sightings import Sightings
 from noisepose.models.hourglass import Hourglass
 from noisepose.noise.gaussian import GDiv, GId
 from noisepose.pose.heatmaps import encode
 from noisepose.pose.samples import sample_cells
 from noisepose.pose.skeleton import MPII
-from noisepose.safety.coverage import cross_fitted
-from noisepose.safety.ranking import ause, error_when_answering
-from noisepose.safety.rehearsal import Take, rehearse
+from noisepose.uncertainty.calibration import Calibration
+from noisepose.uncertainty.conformal import conformal_bound
+from noisepose.uncertainty.coverage import cross_fitted
+from noisepose.uncertainty.cues import heatmap_cues, sample_spread, width
+from noisepose.uncertainty.ranking import ause, error_when_answering
+from noisepose.uncertainty.regions import DIRECTIONS, Regions, reach_of
+from noisepose.uncertainty.rehearsal import Take, rehearse
+from noisepose.uncertainty.sightings import Sightings
 
 
 def simulated(count, sigma=0.0, seed=0, side=256.0):

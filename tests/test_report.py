@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from simulated import simulate, write_run
 
-from noisepose.cli import main
+from noisepose.cli.main import main
 from noisepose.errors import InputError
 from noisepose.evaluation.scores import Score
 from noisepose.study.claims import CLAIMS, Verdict, combine, judge, published_curves

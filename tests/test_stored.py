@@ -11,14 +11,14 @@ from safetensors.torch import load_file
 from test_regions import simulated
 from torch import nn
 
-from noisepose.cli import main
+from noisepose.cli.main import main
 from noisepose.denoisers.ffdnet import FFDNet
 from noisepose.errors import InputError
-from noisepose.evaluation.calibration import Calibration
 from noisepose.evaluation.estimator import Estimator
 from noisepose.safety.lifter import Lifter
 from noisepose.study.record import RECORD_FILE
 from noisepose.study.results import Results
+from noisepose.uncertainty.calibration import Calibration
 from noisepose.weights import load_weights, save_weights
 
 STORED = Path(__file__).parent / "stored"

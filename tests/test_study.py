@@ -9,7 +9,7 @@ import pytest
 import torch
 from tiny import SETTINGS, run_arguments, stored
 
-from noisepose.cli import main
+from noisepose.cli.main import main
 from noisepose.data.figures import write_figures
 from noisepose.denoisers.bm3d_pypi import PyPIBM3D
 from noisepose.denoisers.ffdnet import FFDNet

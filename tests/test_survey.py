@@ -8,13 +8,13 @@ from label_files import WRITERS, invent
 from matplotlib.figure import Figure
 from PIL import Image
 
+from noisepose.cli.check import check_data
 from noisepose.data import survey as module
 from noisepose.data.load import load_people
 from noisepose.data.survey import survey
 from noisepose.errors import InputError
 from noisepose.images import read_pixels, write_pixels
 from noisepose.pose.skeleton import MPII
-from noisepose.report.check import check_data
 from noisepose.report.overlays import draw_pose, draw_sheet
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (64, 64, 3), dtype=np.uint8)

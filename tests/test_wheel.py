@@ -50,6 +50,6 @@ def test_a_plain_installation_brings_the_command_and_no_extra(wheel):
     needs = [*map(Requirement, message_from_bytes(about["METADATA"]).get_all("Requires-Dist"))]
     always = {need.name for need in needs if need.marker is None}
 
-    assert b"noisepose = noisepose.cli:main" in about["entry_points.txt"] and about["LICENSE"]
+    assert b"noisepose = noisepose.cli.main:main" in about["entry_points.txt"] and about["LICENSE"]
     assert {"torch", "papermill", "ipykernel"} < always
     assert always.isdisjoint({"nbdev", "fastcore", "jupyterlab", "bm3d", "distributed", "pytest"})

@@ -14,7 +14,7 @@ import pandas as pd
 import psutil
 from joblib.externals.loky import ProcessPoolExecutor, process_executor
 
-from noisepose.hardware import cores, default_device, describe_hardware
+from noisepose.runtime.hardware import cores, default_device, describe_hardware
 
 RESULTS = Path(__file__).parents[1] / "results" / "benchmarks.csv"
 NOISEPOSE = Path(sys.executable).with_name("noisepose")

@@ -17,7 +17,11 @@ from joblib import Memory, Parallel, delayed
 
 from noisepose.data.load import load_people
 from noisepose.data.survey import survey
-from noisepose.evaluation.calibration import (
+from noisepose.evaluation.estimator import Estimator, marks
+from noisepose.evaluation.names import built, find_part
+from noisepose.evaluation.scores import Scorer
+from noisepose.pose.views import with_midpoints
+from noisepose.uncertainty.calibration import (
     LEARNT,
     PEAK,
     SHIPPED_CALIBRATION,
@@ -26,15 +30,11 @@ from noisepose.evaluation.calibration import (
     Calibration,
     Range,
 )
-from noisepose.evaluation.conformal import conformal_bound
-from noisepose.evaluation.estimator import Estimator, marks
-from noisepose.evaluation.names import built, find_part
-from noisepose.evaluation.scores import Scorer
-from noisepose.evaluation.sightings import Sightings
-from noisepose.pose.views import with_midpoints
-from noisepose.safety.coverage import Coverage, cross_fitted
-from noisepose.safety.ranking import ANSWERED, ause, error_when_answering
-from noisepose.safety.rehearsal import Take, rehearse, varied_takes
+from noisepose.uncertainty.conformal import conformal_bound
+from noisepose.uncertainty.coverage import Coverage, cross_fitted
+from noisepose.uncertainty.ranking import ANSWERED, ause, error_when_answering
+from noisepose.uncertainty.rehearsal import Take, rehearse, varied_takes
+from noisepose.uncertainty.sightings import Sightings
 
 RESULTS = Path(__file__).parents[1] / "results"
 METHODS = {"peak": PEAK, "spread": SPREAD, "width": WIDTH, "learnt": LEARNT}

@@ -22,16 +22,16 @@ import numpy as np
 import pandas as pd
 import torch
 
+from noisepose.data.formats.mocap import read_mocap
 from noisepose.data.load import load_people
-from noisepose.data.mocap import read_mocap
 from noisepose.data.people import People
 from noisepose.evaluation.estimator import Estimator
 from noisepose.evaluation.scores import Score
 from noisepose.evaluation.sweep import Condition
-from noisepose.hardware import cores, default_device
 from noisepose.models.diffpose import PUBLISHED, SMALL, DiffPose, Regressor
 from noisepose.noise.draws import generator_for
 from noisepose.noise.gaussian import GDiv, GId
+from noisepose.runtime.hardware import cores, default_device
 from noisepose.safety.lift_scores import calibrate, measure, over_clips
 from noisepose.safety.lifter import SHIPPED, Lifter
 from noisepose.safety.lifting import Lift, ViewBatches, Views

@@ -8,9 +8,9 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from .names import named_part
+from .formats.names import named_part
+from .formats.yolo_files import is_yolo_set
 from .people import Loaded
-from .yolo_files import is_yolo_set
 from ..errors import InputError
 from ..images import is_stray
 

@@ -15,9 +15,6 @@ from typing import Any
 
 import numpy as np
 
-from .bearpaw import read_bearpaw
-from .coco import read_coco
-from .columns import as_records, sift
 from noisepose.data.folders import (
     LABEL_ENDINGS,
     YOLO_ENDINGS,
@@ -28,14 +25,17 @@ from noisepose.data.folders import (
     label_files,
     role_of,
 )
-from .hrnet import read_hrnet
+from .formats.bearpaw import read_bearpaw
+from .formats.coco import read_coco
+from .formats.columns import as_records, sift
+from .formats.hrnet import read_hrnet
+from .formats.labels import read_json, read_matlab, reading
+from .formats.lsp import is_extended, read_lsp
+from .formats.newell import read_newell
+from .formats.official import mark_test, read_official
+from .formats.yolo import read_yolo
 from .join import join, named_from, refuse_copies
-from .labels import read_json, read_matlab, reading
-from .lsp import is_extended, read_lsp
-from .newell import read_newell
-from .official import mark_test, read_official
 from .people import Loaded, People
-from .yolo import read_yolo
 from ..errors import InputError
 
 # %% auto #0

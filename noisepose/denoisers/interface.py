@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ..errors import InputError
-from ..hardware import device_of
+from ..runtime.hardware import device_of
 
 # %% auto #0
 __all__ = ['Denoiser', 'denoise']

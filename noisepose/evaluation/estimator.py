@@ -24,10 +24,10 @@ from ..data.people import People
 from ..errors import InputError, unknown
 from ..models.hourglass import Hourglass
 from ..models.hrnet import HRNet
-from ..models.inference import for_inference, is_ours
 from ..pose.crops import Resampler, cropper
 from ..pose.heatmaps import decode, stacks_of
 from ..pose.skeleton import Skeleton
+from ..runtime.inference import for_inference, is_ours
 from ..weights import load_weights, save_weights
 
 # %% auto #0

@@ -20,7 +20,7 @@ from ..errors import InputError, unknown
 from .estimator import Estimator, flip_averaged
 from .own import CropEstimator
 from ..files import write_atomically
-from ..models.inference import last_heatmaps, onnx_session, to_onnx
+from ..runtime.inference import last_heatmaps, onnx_session, to_onnx
 
 # %% auto #0
 __all__ = ['Usage', 'load_onnx', 'export_onnx']

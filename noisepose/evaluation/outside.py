@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
-from ..data.labels import check_size, read_matlab, reading
+from ..data.formats.labels import check_size, read_matlab, reading
 from ..data.people import People
 from ..errors import InputError
 from .scores import FEW_FRAMES, Scorer, hits, joint_groups

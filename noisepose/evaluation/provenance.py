@@ -9,7 +9,7 @@ import platform
 from datetime import UTC, datetime
 from importlib.metadata import version
 
-from ..hardware import describe_hardware
+from ..runtime.hardware import describe_hardware
 
 # %% auto #0
 __all__ = ['provenance']

@@ -20,16 +20,16 @@ from torch import Tensor
 
 from ..data.people import People
 from ..denoisers.interface import Denoiser, denoise
+from ..denoisers.self_tuning import Bounds, SelfTuning
 from .estimator import Estimator, Reading
 from .own import CropEstimator, FrameEstimator
 from .predictions import Predictions
-from .self_tuning import Bounds, SelfTuning
-from ..hardware import keep_freed_memory, with_threads
 from ..images import read_pixels
 from ..jobs.checkpoints import Checkpoint
 from ..jobs.progress import report
 from ..noise.draws import Noise, add_noise, generator_for
 from ..pose.crops import Resampler, to_frame
+from ..runtime.hardware import keep_freed_memory, with_threads
 from ..units import to_images
 
 # %% auto #0

@@ -17,7 +17,6 @@ from ..denoisers.blur import Blur
 from ..denoisers.bm3d import BM3D
 from ..denoisers.interface import Denoiser
 from ..errors import InputError
-from ..evaluation.calibration import Calibration
 from ..evaluation.estimator import Estimator
 from .live import Explorer
 from .picture import Photo, draw_flow
@@ -25,6 +24,7 @@ from ..images import ENDINGS, list_images
 from ..noise.draws import Noise
 from ..noise.gaussian import GDiv, GId
 from ..report.curves import Chart
+from ..uncertainty.calibration import Calibration
 
 # %% auto #0
 __all__ = ['PhotoExplorer']

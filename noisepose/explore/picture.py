@@ -15,20 +15,20 @@ from matplotlib.cbook import get_sample_data
 from matplotlib.patches import Rectangle
 from numpy.typing import NDArray
 
+from ..cli.predict import UNCALIBRATED, draw_located
 from ..denoisers.interface import Denoiser, denoise
+from ..denoisers.self_tuning import SelfTuning
 from ..errors import InputError
-from ..evaluation.calibration import Calibration
 from ..evaluation.estimator import Estimator
 from ..evaluation.locate import locate
-from ..evaluation.regions import Regions
-from ..evaluation.self_tuning import SelfTuning
-from ..evaluation.sightings import Sightings
 from ..images import read_pixels
 from ..noise.draws import Noise, add_noise, generator_for
 from ..pose.boxes import box_crop
 from ..report.curves import Chart
 from ..report.overlays import add_side_legend, draw_regions
-from ..report.predict import UNCALIBRATED, draw_located
+from ..uncertainty.calibration import Calibration
+from ..uncertainty.regions import Regions
+from ..uncertainty.sightings import Sightings
 from ..units import to_images, to_pixels
 
 # %% auto #0

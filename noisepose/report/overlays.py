@@ -17,9 +17,9 @@ from matplotlib.patheffects import withStroke
 from numpy.typing import ArrayLike
 
 from ..data.people import People
-from ..evaluation.regions import Regions
 from ..images import read_pixels
 from ..pose.skeleton import Skeleton, joint_key
+from ..uncertainty.regions import Regions
 
 # %% auto #0
 __all__ = ['STYLES', 'draw_pose', 'add_side_legend', 'draw_regions', 'draw_sheet']

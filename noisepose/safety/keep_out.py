@@ -15,8 +15,8 @@ from torch import Tensor
 from torch.quasirandom import SobolEngine
 
 from ..errors import InputError
-from ..evaluation.conformal import conformal_bound
 from ..pose.views import TREE
+from ..uncertainty.conformal import conformal_bound
 
 # %% auto #0
 __all__ = ['THICKNESS', 'BONES', 'distance_to_bones', 'margin_needed', 'volumes', 'Zone', 'Margins']

@@ -17,16 +17,16 @@ from numpy.typing import ArrayLike
 from torch import Generator, Tensor
 
 from ..errors import InputError
-from ..evaluation.calibration import Calibration, Range
 from ..evaluation.estimator import Estimator
 from ..evaluation.locate import locate
-from ..evaluation.sightings import Sightings
-from ..hardware import device_of
 from ..models.diffpose import DiffPose, Regressor, Size
 from ..pose.pools import draw_from, is_lost, pool_of
 from ..pose.views import PELVIS
+from ..runtime.hardware import device_of
 from .keep_out import THICKNESS, Margins, Zone
 from .transplant import require_mpii
+from ..uncertainty.calibration import Calibration, Range
+from ..uncertainty.sightings import Sightings
 from ..weights import load_weights, save_weights
 
 # %% auto #0

@@ -11,7 +11,7 @@ from typing import ClassVar, NamedTuple, cast
 import torch
 from torch import Generator, Tensor, nn
 
-from ..data.lsp import MARGIN
+from ..data.formats.lsp import MARGIN
 from ..models.diffpose import DiffPose
 from ..noise.draws import generator_for
 from ..pose.mpjpe import mpjpe

@@ -15,13 +15,13 @@ from ..data.people import People
 from ..errors import InputError
 from ..evaluation.estimator import Estimator
 from ..evaluation.sweep import Condition, Scene
-from ..hardware import device_of
 from ..noise.draws import seed_for
 from ..noise.estimate import estimate_noise
 from ..pose.crops import to_box
 from ..pose.pools import pool_of
 from ..pose.skeleton import MPII, Skeleton
 from ..pose.views import mirrored, with_midpoints
+from ..runtime.hardware import device_of
 
 # %% auto #0
 __all__ = ['require_mpii', 'Bank', 'joined', 'make_bank']

@@ -20,9 +20,8 @@ from torch import Tensor, nn
 from ..data.people import People
 from ..denoisers.ffdnet import FFDNet
 from ..denoisers.interface import Denoiser, denoise
+from ..denoisers.self_tuning import SelfTuning
 from ..evaluation.estimator import Estimator, Reading, marks
-from ..evaluation.self_tuning import SelfTuning
-from ..hardware import default_device
 from ..jobs.checkpoints import Checkpoint
 from ..jobs.keys import key_of
 from ..jobs.plugins import is_plugin
@@ -31,6 +30,7 @@ from ..jobs.store import Store
 from ..noise.draws import seed_for
 from ..pose import crops, heatmaps
 from ..pose.skeleton import Skeleton
+from ..runtime.hardware import default_device
 from .dataset import Cohort
 from .parts import Part
 from ..training import batches, loop, patches

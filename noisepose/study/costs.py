@@ -16,11 +16,11 @@ import torch
 
 from ..denoisers.interface import denoise
 from ..errors import InputError
-from ..hardware import default_device
 from ..jobs.keys import key_of
 from ..jobs.store import Store
 from ..noise.draws import add_noise, generator_for
 from ..pose.heatmaps import stacks_of
+from ..runtime.hardware import default_device
 from .artefacts import Denoising, ModelRecipe, PatchRecipe, Recipe, TrainingRecipe
 from .cells import Trial
 from .parts import Part

@@ -12,9 +12,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from ..denoisers import self_tuning
 from ..denoisers.ffdnet import FFDNet
 from ..errors import InputError
-from ..evaluation import self_tuning
 from ..evaluation.estimator import Reading
 from ..files import digest
 from ..noise import estimate

@@ -10,10 +10,10 @@ from dataclasses import replace
 import psutil
 import torch
 
-from ..hardware import cores, visible_gpus, with_threads
 from ..jobs.experiments import experiment
 from ..jobs.graph import run_jobs
 from ..jobs.job import Job, Outcome, Workers
+from ..runtime.hardware import cores, visible_gpus, with_threads
 from .plan import Plan
 from .study import Study
 

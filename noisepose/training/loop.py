@@ -16,12 +16,12 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import InputError
-from ..hardware import keep_freed_memory
 from ..jobs.checkpoints import Checkpoint
 from ..jobs.progress import report
-from ..models.inference import is_ours
 from ..noise.draws import seed_for
-from ..replay import Replayed
+from ..runtime.hardware import keep_freed_memory
+from ..runtime.inference import is_ours
+from ..runtime.replay import Replayed
 from .batches import ahead, moved
 from .objectives import Objective
 from .recipes import Schedule
