@@ -12,6 +12,7 @@ FLOORS = [
     ["files"],
     ["units", "weights", "outputs", "runtime"],
     ["images"],
+    ["pictures"],
     ["video", "jobs", "pose", "noise", "models"],
     ["denoisers"],
     ["data"],
