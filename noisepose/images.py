@@ -5,6 +5,8 @@
 # %% ../nbs/images.ipynb #8a274966
 from __future__ import annotations
 
+import struct
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +19,8 @@ from .errors import InputError
 from .files import write_atomically
 
 # %% auto #0
-__all__ = ['FORMATS', 'ENDINGS', 'MAX_PIXELS', 'read_pixels', 'encode_pixels', 'write_pixels', 'is_stray', 'list_images']
+__all__ = ['FORMATS', 'ENDINGS', 'MAX_PIXELS', 'EVIDENCE', 'Storage', 'check_bits', 'read_with_storage', 'read_pixels',
+           'encode_pixels', 'write_pixels', 'is_stray', 'list_images']
 
 # %% ../nbs/images.ipynb #3b5e5d3f
 FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
@@ -25,7 +28,75 @@ ENDINGS = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
 MAX_PIXELS = 80_000_000  # 38 Full HD frames; a gigabyte as float32
 
 # %% ../nbs/images.ipynb #4081bdd0
-def _bits(image: ImageFile.ImageFile) -> int:
+@dataclass(frozen=True)
+class Storage:
+    "How a file holds its pixels."
+
+    bits: int = 8  # that carry the picture
+    white: int = 255  # the value that stands for white; above 255 the file has 16 bits
+    grey: bool = False  # whether it has one channel
+
+# %% ../nbs/images.ipynb #ef4b4d43
+def check_bits(bits: int | None) -> None:
+    "Refuse a depth that a 16-bit file cannot have."
+    if bits is not None and bits not in range(8, 17):
+        raise InputError(f"The depth must be a whole number of bits from 8 to 16, not {bits!r}.")
+
+# %% ../nbs/images.ipynb #660d70d3
+EVIDENCE = 16  # different values, of which chance would put all on a grid once in 4 ** 16 times
+
+
+def _spread_white(values: NDArray[Any], bits: int) -> int | None:
+    "White, if these values have that many bits and are spread over the range of 16."
+    step = 2 ** (16 - bits)
+    if len(values) < EVIDENCE and values[-1] < 2**bits:
+        return None
+    if not (values % step).any():
+        return 2**16 - step
+    stretched = values // step * (65535 / (2**bits - 1))
+    return 65535 if (np.abs(values - stretched) < 1).all() else None
+
+
+def _depth(pixels: NDArray[Any], stated: int | None, noted: int | None) -> tuple[int, int]:
+    "The bits and the white of a 16-bit file, from the user's word or else the file's own note."
+    if stated == 16:
+        return 16, 65535
+    values = np.flatnonzero(np.bincount(pixels.ravel()))
+    top = int(values[-1])
+    if bits := stated or noted:
+        if white := _spread_white(values, bits):
+            return bits, white
+        if top < 2**bits:
+            return bits, 2**bits - 1
+        if stated:
+            raise ValueError(f"its values reach {top:,}, which is more than {bits} bits hold")
+        return bits, 65535
+    if 0 < top < 2**14:
+        likely = next(bits for bits in (8, 10, 12, 14) if top < 2**bits)
+        raise ValueError(
+            f"it is a 16-bit file whose values reach only {top:,}, so its depth is unclear. State "
+            f"the camera's, such as `--bits {likely}` (`bits={likely}` in Python), or 16 if it is "
+            "just dark"
+        )
+    for bits in (8, 10, 12, 14):
+        if len(values) >= EVIDENCE and (white := _spread_white(values, bits)):
+            return bits, white
+    return 16, 65535
+
+
+def _noted_bits(content: bytes) -> int | None:
+    "The depth in a PNG's `sBIT` chunk. One of 16 says nothing, as some writers always add it."
+    at = 8
+    while content.startswith(b"\x89PNG") and at + 8 < len(content):
+        length, kind = struct.unpack_from(">I4s", content, at)
+        if kind == b"sBIT":
+            colours = content[at + 8 : at + 8 + (3 if length > 2 else 1)]  # alpha comes last
+            return max(colours) if 8 <= max(colours) < 16 else None
+        at += length + 12
+    return None
+
+# %% ../nbs/images.ipynb #64137a85
+def _sample_bits(image: ImageFile.ImageFile) -> int:
     "The bits of one sample in the file. Pillow's mode says RGB for 8 and 16 alike."
     if not isinstance(image, TiffImagePlugin.TiffImageFile):
         return 16 if image.format == "PNG" and ";16" in str(image.tile) else 8
@@ -36,33 +107,43 @@ def _bits(image: ImageFile.ImageFile) -> int:
     return bits
 
 
-def _decode(image: ImageFile.ImageFile, path: Path, upright: bool) -> NDArray[Any]:
+def _decode(
+    image: ImageFile.ImageFile, path: Path, upright: bool, bits: int | None
+) -> tuple[NDArray[Any], Storage]:
     "The pixels of an opened file."
     if image.width * image.height > MAX_PIXELS:
         raise Image.DecompressionBombError
-    deep = _bits(image) == 16
+    deep = _sample_bits(image) == 16
+    grey = image.getbands()[0] in ("1", "L", "I") or "LA;16" in str(image.tile)
     image.load()  # also where OpenCV decodes: only Pillow says why a file is damaged
-    if deep:  # Pillow keeps only 8 bits of colour
-        flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR
-        flags |= 0 if upright else cv2.IMREAD_IGNORE_ORIENTATION
-        pixels = cv2.imdecode(np.fromfile(path, np.uint8), flags)
-        if pixels is None:
-            raise ValueError(f"16-bit {image.mode} is not supported. Save it as a 16-bit PNG")
-        return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
-    if upright:
-        ImageOps.exif_transpose(image, in_place=True)
-    image.info.pop("transparency", None)
-    return np.array(image if image.mode == "RGB" else image.convert("RGB"))
+    if not deep:
+        if upright:
+            ImageOps.exif_transpose(image, in_place=True)
+        image.info.pop("transparency", None)
+        return np.array(image if image.mode == "RGB" else image.convert("RGB")), Storage(grey=grey)
+    content = path.read_bytes()
+    flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR  # Pillow keeps only 8 bits of colour
+    flags |= 0 if upright else cv2.IMREAD_IGNORE_ORIENTATION
+    decoded = cv2.imdecode(np.frombuffer(content, np.uint8), flags)
+    if decoded is None:
+        raise ValueError(f"16-bit {image.mode} is not supported. Save it as a 16-bit PNG")
+    pixels = cv2.cvtColor(decoded, cv2.COLOR_BGR2RGB)
+    bits, white = _depth(pixels[..., 0] if grey else pixels, bits, _noted_bits(content))
+    if white != 65535:
+        pixels = np.round(np.arange(white + 1) * (65535 / white)).astype(np.uint16)[pixels]
+    return pixels, Storage(bits, white, grey)
 
-# %% ../nbs/images.ipynb #ef4b4d43
-def read_pixels(
+# %% ../nbs/images.ipynb #dcf86ee6
+def read_with_storage(
     path: Path,
-    upright: bool = True,  # apply EXIF rotation; false for the frames of a labelled set
-) -> NDArray[Any]:  # (H, W, 3), uint8 or uint16
-    "Read an image file by the rules above."
+    upright: bool = True,  # apply EXIF rotation
+    bits: int | None = None,  # the depth of a 16-bit file
+) -> tuple[NDArray[Any], Storage]:
+    "`read_pixels`, and how the file held them, with which `write_pixels` writes its like."
+    check_bits(bits)
     try:
         with open(path, "rb") as file, Image.open(file, formats=FORMATS) as image:
-            return _decode(image, Path(path), upright)
+            return _decode(image, Path(path), upright, bits)
     except FileNotFoundError:
         cause = "it is missing"
     except UnidentifiedImageError:
@@ -73,10 +154,28 @@ def read_pixels(
         cause = getattr(error, "strerror", None) or str(error)
     raise InputError(f"Cannot read {path}: {cause}.")
 
+# %% ../nbs/images.ipynb #1cb432ae
+def read_pixels(
+    path: Path,
+    upright: bool = True,  # apply EXIF rotation
+    bits: int | None = None,  # the depth of a 16-bit file
+) -> NDArray[Any]:  # (H, W, 3), uint8 or uint16, with white at the type's largest value
+    "Read an image file by the rules above."
+    return read_with_storage(path, upright, bits)[0]
+
 # %% ../nbs/images.ipynb #73807be2
+def _stored_like(pixels: NDArray[Any], like: Storage) -> NDArray[Any]:
+    "The values that such a file holds for these pixels."
+    shades = pixels.mean(axis=2, keepdims=True) if like.grey else pixels
+    levels = np.round(shades * ((2**like.bits - 1) / np.iinfo(pixels.dtype).max))
+    values = np.round(levels * (like.white / (2**like.bits - 1)))
+    return np.asarray(values, np.uint16 if like.white > 255 else np.uint8)
+
+# %% ../nbs/images.ipynb #70c9e669
 def encode_pixels(
     pixels: NDArray[Any],  # (H, W, 3), uint8 or uint16
     ending: str,  # one of `ENDINGS`
+    like: Storage | None = None,  # by default colour, at the depth of `pixels`
 ) -> bytes:
     "The content of an image file."
     if pixels.shape[2:] != (3,) or not pixels.size or pixels.dtype not in (np.uint8, np.uint16):
@@ -84,19 +183,20 @@ def encode_pixels(
             f"Pixels must be (H, W, 3) uint8 or uint16, not {pixels.shape} {pixels.dtype}."
         )
     if pixels.dtype == np.uint16 and ending not in (".png", ".tif", ".tiff"):
-        pixels = np.round(pixels / 257).astype(np.uint8)
-    encoded, content = cv2.imencode(ending, cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))
+        like = Storage(grey=bool(like and like.grey))
+    stored = _stored_like(pixels, like) if like else pixels
+    encoded, content = cv2.imencode(ending, stored[..., ::-1])
     if not encoded:
         raise InputError(f"A {ending} file cannot hold {pixels.shape} pixels.")
     return content.tobytes()
 
-# %% ../nbs/images.ipynb #70c9e669
-def write_pixels(path: Path, pixels: NDArray[Any]) -> None:
+# %% ../nbs/images.ipynb #b8a1c893
+def write_pixels(path: Path, pixels: NDArray[Any], like: Storage | None = None) -> None:
     "Write an image file whole or not at all, making its folder if need be."
     path = Path(path)
     if path.suffix.lower() not in ENDINGS:
         raise InputError(f"Cannot write {path}: the name must end in one of {', '.join(ENDINGS)}.")
-    content = encode_pixels(pixels, path.suffix.lower())
+    content = encode_pixels(pixels, path.suffix.lower(), like)
     with write_atomically(path) as draft:
         draft.write_bytes(content)
 

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from noisepose.errors import InputError
-from noisepose.images import list_images, read_pixels, write_pixels
+from noisepose.images import Storage, list_images, read_pixels, read_with_storage, write_pixels
 
 COLOUR = np.random.default_rng(0).integers(0, 256, (21, 34, 3), dtype=np.uint8)
 DEEP = np.random.default_rng(1).integers(0, 2**16, (21, 34, 3), dtype=np.uint16)
@@ -61,6 +61,59 @@ def test_sixteen_bits_are_kept(tmp_path, ending, kind):
     }[kind]
     cv2.imwrite(tmp_path / f"a.{ending}", stored)
     assert_same(read_pixels(tmp_path / f"a.{ending}"), expected)
+
+
+def with_sbit(path, bits):
+    content = path.read_bytes()
+    path.write_bytes(content[:33] + png_chunk(b"sBIT", bytes(bits)) + content[33:])
+
+
+def camera_frame(bits, alignment, brightness=1.0):
+    """Shades in 0..1 of that depth, and the values that a 16-bit file holds for them."""
+    top = 2**bits - 1
+    levels = np.linspace(0, top * brightness, 600).round().reshape(20, 30)
+    white = {"right": top, "left": top << 16 - bits, "stretched": 65535}[alignment]
+    return levels / top, (levels * white / top).round().astype(np.uint16)
+
+
+@pytest.mark.parametrize("ending", ["png", "tif"])
+@pytest.mark.parametrize("brightness", [1, 0.03])
+@pytest.mark.parametrize("alignment", ["right", "left", "stretched"])
+@pytest.mark.parametrize("bits", [10, 12, 14])
+def test_a_stated_depth_is_read_and_written_back(tmp_path, bits, alignment, brightness, ending):
+    shades, stored = camera_frame(bits, alignment, brightness)
+    path, copy = tmp_path / f"a.{ending}", tmp_path / f"b.{ending}"
+    Image.fromarray(stored).save(path)
+    pixels, storage = read_with_storage(path, bits=bits)
+    assert (storage.bits, storage.grey) == (bits, True)
+    np.testing.assert_allclose(pixels / 65535, as_colour(shades), atol=1e-5)
+    write_pixels(copy, pixels, like=storage)
+    assert_same(np.array(Image.open(copy)), stored)
+
+
+@pytest.mark.parametrize("alignment", ["right", "left", "stretched"])
+@pytest.mark.parametrize("bits", [10, 12, 14])
+def test_an_unstated_depth_is_found_or_asked_for(tmp_path, bits, alignment):
+    shades, stored = camera_frame(bits, alignment)
+    cv2.imwrite(path := tmp_path / "a.png", as_colour(stored))
+    if alignment == "right":
+        with pytest.raises(InputError, match=f"--bits {bits}"):
+            read_pixels(path)
+        assert_same(read_pixels(path, bits=16), as_colour(stored))
+        with_sbit(path, [bits] * 3)
+    np.testing.assert_allclose(read_pixels(path) / 65535, as_colour(shades), atol=1e-5)
+
+
+def test_a_wrong_depth_is_refused_and_eight_bits_need_none(tmp_path):
+    write_pixels(tmp_path / "deep.png", DEEP // 4)
+    with pytest.raises(InputError, match="more than 12 bits hold"):
+        read_pixels(tmp_path / "deep.png", bits=12)
+    with pytest.raises(InputError, match="from 8 to 16"):
+        read_pixels(tmp_path / "deep.png", bits=4095)
+    write_pixels(tmp_path / "a.png", COLOUR)
+    pixels, storage = read_with_storage(tmp_path / "a.png", bits=12)
+    assert_same(pixels, COLOUR)
+    assert storage == Storage(8, 255, grey=False)
 
 
 def test_big_endian_tiff(tmp_path):

@@ -36,9 +36,9 @@ def decoded(monkeypatch):
     """The names of the files that the survey decodes."""
     names = []
 
-    def read(path, upright):
+    def read(path, upright, bits):
         names.append(path.name)
-        return read_pixels(path, upright)
+        return read_pixels(path, upright, bits)
 
     monkeypatch.setattr(module, "read_pixels", read)
     return names

@@ -78,6 +78,7 @@ def join(parts: list[Loaded], folder: Path) -> Loaded:
         skipped=dict(sum((Counter(part.skipped) for part in parts), Counter[str]())),
         empty_frames=tuple(sorted(empty)),
         ignored=ignored,
+        exhaustive=all(part.exhaustive for part in parts),
         unmeasured=tuple(name for part in parts for name in part.unmeasured),
     )
 

@@ -37,6 +37,7 @@ from .formats.yolo import read_yolo
 from .join import join, named_from, refuse_copies
 from .people import Loaded, People
 from ..errors import InputError
+from ..images import check_bits
 
 # %% auto #0
 __all__ = ['load_people']
@@ -170,6 +171,9 @@ def _load(path: Path, adjust: bool) -> Loaded:
 def load_people(
     path: Path,  # a folder or a label file
     adjust: bool = True,  # enlarge the crops, and move MPII's down, as is usual
+    bits: int | None = None,  # the depth of 16-bit frames
 ) -> Loaded:
     "Read a data set in any layout. MPII's and LSP's people keep the order of their files."
-    return _require_people(_load(Path(path), adjust))
+    check_bits(bits)
+    loaded = _require_people(_load(Path(path), adjust))
+    return replace(loaded, people=replace(loaded.people, bits=bits))

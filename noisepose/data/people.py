@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..images import read_pixels
 from ..pose.boxes import box_area, joint_boxes
 from ..pose.skeleton import Skeleton
 
@@ -41,7 +42,8 @@ class People:
     box: NDArray[np.float32] | None = None  # (N, 4) left, top, right and bottom
     area: NDArray[np.float32] | None = None  # (N,) of the segment, or else from the box
     sizes: dict[str, tuple[int, int]] = field(default_factory=dict)  # as the labels state them
-    upright: bool = False  # whether the labels hold after EXIF rotation; pass it to `read_pixels`
+    upright: bool = False  # whether the labels hold after EXIF rotation
+    bits: int | None = None  # the depth of its 16-bit frames, if that was stated
     divisible: bool = False  # all are test people, but of no benchmark: `split` may train on some
 
     @property
@@ -62,6 +64,10 @@ class People:
         "The people in `rows`: a slice, indices or a mask."
         chosen: dict[str, Any] = {name: array[rows] for name, array in self.columns.items()}
         return replace(self, **chosen)
+
+    def read_frame(self, name: str) -> NDArray[Any]:
+        "A frame's pixels, as the labels mean them."
+        return read_pixels(self.folder / name, self.upright, self.bits)
 
     def by_frame(self) -> dict[str, list[int]]:
         "Each frame's name and the rows of the people in it, in order of appearance."
@@ -100,3 +106,4 @@ class Loaded:
     empty_frames: tuple[str, ...] = ()  # with nobody in them, labelled or not
     ignored: dict[str, NDArray[np.float32]] = field(default_factory=dict)  # (K, 4) boxes by frame
     unmeasured: tuple[str, ...] = ()  # YOLO's unreadable frames, whose sizes are guesses
+    exhaustive: bool = False  # whether everybody in a frame is among `people` or in `ignored`

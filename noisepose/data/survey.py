@@ -55,6 +55,8 @@ class Survey:
                 digest.update(array.astype("<f4").tobytes())
         if people.upright or people.skeleton.twins:
             digest.update(json.dumps([people.upright, people.skeleton.twins]).encode())
+        if people.bits not in (None, 16):
+            digest.update(f"{people.bits} bits".encode())
         return digest.hexdigest()
 
     def describe(self, people: People, others: Sequence[str] = ()) -> str:
@@ -71,15 +73,15 @@ class Survey:
         return "\nReplace them, or skip them with `--set skip_bad_frames=true`."
 
 # %% ../../nbs/data/survey.ipynb #b70bdd2e
-MEMO_VERSION = 1
+MEMO_VERSION = 2
 
 # %% ../../nbs/data/survey.ipynb #20ce53ea
-def _stamp(path: str, upright: bool) -> str:
+def _stamp(path: str, upright: bool, bits: int | None) -> str:
     try:
         status = os.stat(path)
     except OSError:
         return ""
-    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}" + " upright" * upright
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {upright} {bits}"
 
 
 def _checksum(frames: dict[str, list[Any]]) -> str:
@@ -101,22 +103,22 @@ def _remember(memo: Path, frames: dict[str, list[Any]]) -> None:
         draft.write_text(json.dumps({"check": _checksum(frames), "frames": frames}))
 
 # %% ../../nbs/data/survey.ipynb #1073f6cc
-def _examine(path: str, upright: bool) -> list[Any] | str:
+def _examine(path: str, upright: bool, bits: int | None) -> list[Any] | str:
     "A frame's entry in the memo, or why it cannot be read."
-    stamp = _stamp(path, upright)  # first, so that a change during the reading is seen next time
+    stamp = _stamp(path, upright, bits)  # first, so that a change meanwhile is seen next time
     try:
-        height, width, _ = read_pixels(Path(path), upright=upright).shape
+        height, width, _ = read_pixels(Path(path), upright, bits).shape
     except InputError as error:
         return str(error).removeprefix(f"Cannot read {Path(path)}: ").removesuffix(".")
     return [stamp, digest(Path(path)), width, height]
 
 
-def _examine_all(paths: list[str], upright: bool) -> list[list[Any] | str]:
+def _examine_all(paths: list[str], upright: bool, bits: int | None) -> list[list[Any] | str]:
     "Decoders and hashes release the interpreter's lock, so threads fill the cores."
     from tqdm import tqdm  # a repeat does not pay for the import
 
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
-        results = pool.map(partial(_examine, upright=upright), paths)
+        results = pool.map(partial(_examine, upright=upright, bits=bits), paths)
         try:
             return list(tqdm(results, "Checking frames", len(paths), leave=False, disable=None))
         finally:
@@ -147,14 +149,14 @@ def survey(
     "Decode and hash every frame of these people."
     folder = os.path.abspath(people.folder)
     paths = {name: f"{folder}/{name}" for name in [*people.by_frame(), *others]}
-    upright = people.upright
+    how = people.upright, people.bits
     known = _recall(memo)
     stale = [
-        name for name, path in paths.items() if known.get(path, [None])[0] != _stamp(path, upright)
+        name for name, path in paths.items() if known.get(path, [None])[0] != _stamp(path, *how)
     ]
     faults: dict[str, str] = {}
     if stale:
-        results = _examine_all([paths[name] for name in stale], upright)
+        results = _examine_all([paths[name] for name in stale], *how)
         for name, result in zip(stale, results, strict=True):
             if isinstance(result, str):
                 faults[name] = result

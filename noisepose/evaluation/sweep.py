@@ -24,7 +24,6 @@ from ..denoisers.self_tuning import Bounds, SelfTuning
 from .estimator import Estimator, Reading
 from .own import CropEstimator, FrameEstimator
 from .predictions import Predictions
-from ..images import read_pixels
 from ..jobs.checkpoints import Checkpoint
 from ..jobs.progress import report
 from ..noise.draws import Noise, add_noise, generator_for
@@ -80,10 +79,7 @@ class Scene:
         reading: Reading,  # of the crops that get noise of their own
     ) -> None:
         self.people = {name: people[rows] for name, rows in people.by_frame().items()}
-        self.frames = {
-            name: to_images(read_pixels(people.folder / name, upright=people.upright))
-            for name in self.people
-        }
+        self.frames = {name: to_images(people.read_frame(name)) for name in self.people}
         self.reading, self._croppers = reading, dict[Hashable, list[Resampler]]()
 
     def cut(self, name: str, frame: Tensor, reading: Reading | None = None) -> Tensor:

@@ -17,7 +17,6 @@ from matplotlib.patheffects import withStroke
 from numpy.typing import ArrayLike
 
 from ..data.people import People
-from ..images import read_pixels
 from ..pose.skeleton import Skeleton, joint_key
 from ..uncertainty.regions import Regions
 
@@ -95,7 +94,7 @@ def draw_regions(ax: Axes, skeleton: Skeleton, regions: Regions, width: float = 
 # %% ../../nbs/report/overlays.ipynb #cf32eb4a
 def _draw_person(ax: Axes, people: People, row: int) -> None:
     name, (x, y), side = str(people.frame[row]), people.centre[row], float(people.side[row])
-    pixels = read_pixels(people.folder / name, upright=people.upright)
+    pixels = people.read_frame(name)
     step = max(1, int(side // 400))  # a panel has fewer pixels than that
     reach = 0.6 * side
     left, top = np.clip([x - reach, y - reach], 0, np.array(pixels.shape[1::-1]) - 1).astype(int)

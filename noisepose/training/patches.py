@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..data.people import People
-from ..images import read_pixels
 from ..pose.crops import Resampler
 from ..units import to_images, to_pixels
 
@@ -56,7 +55,7 @@ def write_patches(
     grids = np.zeros((len(people), 6))
     with (folder / "pixels.bin").open("wb") as stream:
         for name, rows in people.by_frame().items():
-            frame = to_images(read_pixels(people.folder / name, people.upright))
+            frame = to_images(people.read_frame(name))
             frame = treat(frame) if treat else frame
             frame_size = (frame.shape[3], frame.shape[2])
             for row in rows:

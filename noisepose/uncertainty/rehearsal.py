@@ -16,7 +16,6 @@ from torch.nn.functional import interpolate
 
 from ..data.people import People
 from ..evaluation.estimator import Estimator
-from ..images import read_pixels
 from ..noise.draws import Noise, add_noise, generator_for
 from ..noise.gaussian import GDiv, GId
 from ..pose.crops import cropper, to_frame
@@ -60,7 +59,7 @@ def rehearse(
 ) -> tuple[Sightings, NDArray[Any]]:
     "A sighting for each take, and the labels in its resized frame."
     name, reading = str(person.frame[0]), estimator.reading
-    clean = to_images(read_pixels(person.folder / name, upright=person.upright))
+    clean = to_images(person.read_frame(name))
     zoom, growth = np.array([(take.zoom, take.growth) for take in takes]).T
     centres = person.centre + person.side * np.array([take.shift for take in takes])
     centres, sides = (centres + 0.5) * zoom[:, None] - 0.5, person.side * zoom * growth

@@ -103,6 +103,7 @@ def boxed_people(found: Annotations, layout: str, path: Path, adjust: bool) -> L
         layout,
         (path,),
         skipped,
+        exhaustive=True,
         empty_frames=tuple(sorted(set(found.frames) - set(found.frame[found.person].tolist()))),
         ignored={
             name: box[unscored[rows]].astype(np.float32)
