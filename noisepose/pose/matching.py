@@ -16,7 +16,7 @@ from .pckh import relative_errors
 from .skeleton import Skeleton
 
 # %% auto #0
-__all__ = ['GATE', 'MISSED', 'JointMatch', 'match_joints', 'match_people']
+__all__ = ['GATE', 'MISSED', 'SECOND_GUESS', 'JointMatch', 'match_joints', 'match_people', 'extra_detections']
 
 # %% ../../nbs/pose/matching.ipynb #3478e239
 @dataclass(frozen=True)
@@ -67,6 +67,11 @@ def match_joints(estimator: Skeleton, labels: Skeleton) -> JointMatch:
 GATE = 4.0
 MISSED = -1
 
+
+def _mostly(true: NDArray[np.bool_], among: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    "Whether something holds for at least half of the joints, and for at least one."
+    return np.asarray(2 * true.sum(-1) >= np.maximum(among.sum(-1), 1))
+
 # %% ../../nbs/pose/matching.ipynb #0cf26460
 def match_people(
     found: NDArray[Any],  # (K, J, 2), one frame's detections in the labels' order of joints
@@ -81,10 +86,29 @@ def match_people(
     if found.shape[1:] != joints.shape[1:]:
         raise InputError(f"Detections must be (K, {joints.shape[1]}, 2), not {found.shape}.")
     errors = np.where(labelled, relative_errors(found[:, None], joints, head), np.inf)  # (K, N, J)
-    near = (errors < gate).sum(axis=2)
-    allowed = (near > 0) & (2 * near >= np.isfinite(errors).sum(axis=2))
+    allowed = _mostly(errors < gate, np.isfinite(errors))
     saved = np.maximum(gate - errors, 0).sum(axis=2) / np.maximum(labelled.sum(axis=1), 1)
     detections, people = linear_sum_assignment(saved * allowed, maximize=True)
     chosen = np.full(len(joints), MISSED, np.intp)
     chosen[people] = np.where(allowed[detections, people], detections, MISSED)
     return chosen
+
+# %% ../../nbs/pose/matching.ipynb #af0a4c29
+SECOND_GUESS = 1.0  # head sizes
+
+# %% ../../nbs/pose/matching.ipynb #161bcac0
+def extra_detections(
+    found: NDArray[Any],  # (K, J, 2), as for `match_people`
+    chosen: NDArray[np.intp],  # (N,) from `match_people`
+    joints: NDArray[Any],  # (N, J, 2)
+    labelled: NDArray[np.bool_],  # (N, J)
+    head: NDArray[Any],  # (N,)
+    ignored: NDArray[Any],  # (B, 4) boxes in which people may lack labels
+) -> NDArray[np.bool_]:  # (K,)
+    "The detections that count against an estimator."
+    errors = np.where(labelled, relative_errors(found[:, None], joints, head), np.inf)
+    second_guess = _mostly(errors < SECOND_GUESS, np.isfinite(errors)).any(1)
+    points, boxes = found[:, :, None], ignored[None, None]
+    inside = ((points >= boxes[..., :2]) & (points <= boxes[..., 2:])).all(3).any(2)
+    excused = _mostly(inside, np.isfinite(found).all(2)) & ~second_guess
+    return np.asarray(~np.isin(np.arange(len(found)), chosen) & ~excused)
