@@ -16,7 +16,6 @@ from label_files import coco_to_yolo
 
 from noisepose.audits import latency, remedy
 from noisepose.audits.audit import Audit
-from noisepose.audits.candidates import open_denoiser
 from noisepose.audits.decision import Limit, confirming, decide
 from noisepose.audits.findings import Findings
 from noisepose.audits.report import NOISE_WORDS, write_report
@@ -29,7 +28,7 @@ from noisepose.denoisers.ffdnet import FFDNet
 from noisepose.errors import InputError
 from noisepose.evaluation import estimator, sweep
 from noisepose.evaluation.estimator import Estimator, Reading
-from noisepose.evaluation.names import BUILT_IN
+from noisepose.evaluation.parts import BUILT_IN, open_denoiser
 from noisepose.evaluation.scores import Score
 from noisepose.models.hourglass import Hourglass
 from noisepose.noise.camera import CameraNoise
@@ -76,7 +75,9 @@ def test_every_kind_of_estimator_gets_regions_and_a_calibration(data, tmp_path):
     assert seeing.coverage.between(82, 100).all() and (seeing.dont_know < 15).all()
     assert scores.region_pixels["plain", 0] < min(1, scores.region_pixels["plain", 0.1])
     assert (blind.dont_know == 100).all() and blind.coverage.isna().all()
-    assert np.median(findings.audit.gauged[0.1].joints[:, 0, 0]) == pytest.approx(0.1, rel=0.1)
+    assert np.median(findings.audit.predictions["plain", 0.1].levels[:, 0]) == pytest.approx(
+        0.1, rel=0.1
+    )
     hashed = findings.entries["plain"].candidate.model.hashed
     assert Calibration.load(tmp_path / "calibrations/plain.safetensors", hashed).body.all()
 
@@ -198,7 +199,9 @@ def test_only_new_work_is_done_and_new_weights_are_noticed(data, tmp_path, monke
         f"model = CropEstimator(lambda crops: crops.roll(shift(), 3), {dots.JOINTS}, 48, 48)"
     )
     swept, real = [], sweep.sweep
-    monkeypatch.setattr(sweep, "sweep", lambda *given: swept.append(len(given[2])) or real(*given))
+    monkeypatch.setattr(
+        sweep, "sweep", lambda *given, **how: swept.append(len(given[1])) or real(*given, **how)
+    )
     scores = []
     for weights, sigmas in [("0", "0"), ("0", "0,0.1"), ("0", "0,0.1"), ("9", "0")]:
         (tmp_path / "weights").write_text(weights)
@@ -206,7 +209,7 @@ def test_only_new_work_is_done_and_new_weights_are_noticed(data, tmp_path, monke
             data, tmp_path, models=f"{tmp_path}/mine.py:model", sigmas=sigmas, limit=4
         )
         scores.append(findings["plain", 0].score.value)
-    assert (swept, scores) == ([2, 2, 0, 1], [100, 100, 100, 0])  # with the noise gauge
+    assert (swept, scores) == ([1, 1, 0, 1], [100, 100, 100, 0])
 
 
 def test_names_stay_text_and_nothing_non_commercial_is_loaded(tmp_path, monkeypatch):
@@ -328,10 +331,10 @@ def test_a_slow_first_call_is_not_latency(data, tmp_path, monkeypatch, people):
 
 def test_a_new_version_of_ffdnet_has_a_new_key(tmp_path, monkeypatch):
     FFDNet().save(weights := tmp_path / "ffdnet.safetensors")
-    _, key = open_denoiser("ffdnet", weights)
-    assert open_denoiser("ffdnet", weights)[1] == key
+    _, key = open_denoiser(weights)
+    assert open_denoiser(weights)[1] == key
     monkeypatch.setattr(ffdnet, "VERSION", ffdnet.VERSION + 1)
-    assert open_denoiser("ffdnet", weights)[1] != key
+    assert open_denoiser(weights)[1] != key
 
 
 def test_the_report_of_a_single_sigma_says_what_its_noise_is(data, tmp_path):

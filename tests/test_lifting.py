@@ -11,8 +11,8 @@ from noisepose.data.figures import draw_figure, write_figures
 from noisepose.data.formats.mocap import read_mocap
 from noisepose.data.load import load_people
 from noisepose.errors import InputError
+from noisepose.evaluation.conditions import Condition
 from noisepose.evaluation.estimator import Estimator, Reading
-from noisepose.evaluation.sweep import Condition
 from noisepose.models.diffpose import DiffPose, Regressor, Size
 from noisepose.noise.draws import generator_for
 from noisepose.noise.gaussian import GDiv

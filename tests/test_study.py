@@ -16,13 +16,12 @@ from noisepose.denoisers.ffdnet import FFDNet
 from noisepose.errors import InputError
 from noisepose.evaluation import sweep
 from noisepose.evaluation.estimator import Estimator
-from noisepose.evaluation.names import BUILT_IN
+from noisepose.evaluation.parts import BUILT_IN, Part
 from noisepose.images import read_pixels, write_pixels
 from noisepose.jobs.checkpoints import Checkpoint
 from noisepose.jobs.keys import key_of
 from noisepose.noise.camera import CameraNoise
 from noisepose.study.design import Design
-from noisepose.study.parts import Part
 from noisepose.study.plan import Plan
 from noisepose.study.profiles import profile_settings
 from noisepose.study.rows import STUDY_ROWS, Row
@@ -177,7 +176,7 @@ def test_one_sweep_serves_its_companions_with_the_bits_of_their_own(tmp_path, fi
 
 
 def test_a_broken_sweep_goes_on_where_it_stopped(tmp_path, figures, together, monkeypatch):
-    calls, real = [], sweep.crops_for
+    calls, real = [], sweep.measure
 
     def counted(*arguments):
         calls.append(None)
@@ -185,9 +184,9 @@ def test_a_broken_sweep_goes_on_where_it_stopped(tmp_path, figures, together, mo
             raise KeyboardInterrupt
         return real(*arguments)
 
-    monkeypatch.setattr(sweep, "crops_for", counted)
+    monkeypatch.setattr(sweep, "measure", counted)
     monkeypatch.setattr(sweep, "MAX_FRAME_PIXELS", 2 * 96**2)
-    monkeypatch.setattr("noisepose.evaluation.stored.Checkpoint", lambda at: Checkpoint(at, 0))
+    monkeypatch.setattr("noisepose.evaluation.sweep.Checkpoint", lambda at: Checkpoint(at, 0))
     broken = study(without_predictions(together, tmp_path / "broken"), figures, "8,9,12")
     with pytest.raises(KeyboardInterrupt):
         broken.measure(8)
@@ -214,8 +213,9 @@ def test_test_noise_belongs_to_the_frame_not_to_its_place_in_the_set(together):
     condition = sweep.Condition(trial.noise.function(), 0.3)
 
     def noisy(rows):
-        scene = sweep.Scene(trial.cohort.people[rows], trial.model.reading)
-        return scene.noisy_crops(condition) - torch.cat(list(scene.clean.values()))
+        frames, reading = [*sweep.frames_of(trial.cohort.people[rows])], trial.model.reading
+        clean = [frame.squares.cut(frame.images[0], reading) for frame in frames]
+        return torch.cat([f.noisy_crops(condition, reading) for f in frames]) - torch.cat(clean)
 
     assert noisy([0, 1, 2])[2].equal(noisy([2])[0])
     assert not noisy([0, 1])[0].sign().equal(noisy([0, 1])[1].sign())

@@ -18,7 +18,7 @@ from joblib import Memory, Parallel, delayed
 from noisepose.data.load import load_people
 from noisepose.data.survey import survey
 from noisepose.evaluation.estimator import Estimator, marks
-from noisepose.evaluation.names import built, find_part
+from noisepose.evaluation.parts import built, find_part
 from noisepose.evaluation.scores import Scorer
 from noisepose.pose.views import with_midpoints
 from noisepose.uncertainty.calibration import (

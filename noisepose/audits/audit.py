@@ -16,32 +16,28 @@ import numpy as np
 import torch
 
 from . import remedy
-from .candidates import Candidate, Model, open_denoiser
-from .gauge import Gauge
+from .candidates import Candidate, Model
 from .latency import latency
 from .request import DENOISERS, Request
 from .sample import Sample
 from ..data.people import People
 from ..errors import InputError
-from ..evaluation import sweep
+from ..evaluation.conditions import Condition, Setup
 from ..evaluation.estimator import Estimator, marks
-from ..evaluation.names import built, find_part
 from ..evaluation.own import FrameEstimator
+from ..evaluation.parts import open_denoiser, open_noise
 from ..evaluation.predictions import Predictions
 from ..evaluation.provenance import provenance
-from ..evaluation.stored import Cells, sweep_into
-from ..evaluation.sweep import Condition, Setup
+from ..evaluation.sweep import Cells, PoseSetup, sweep_into
 from ..files import write_atomically
-from ..jobs.keys import key_of
+from ..jobs.keys import key_of, versions_of
 from ..jobs.plugins import is_plugin
 from ..jobs.store import Store
 from ..noise import estimate
-from ..noise.draws import Noise
-from ..pose import crops, heatmaps
-from ..training import batches, loop, patches
+from ..pose.matching import MISSED, match_joints, match_people
 
 # %% auto #0
-__all__ = ['TUNED', 'Cell', 'GAUGE', 'Entry', 'Audit']
+__all__ = ['TUNED', 'Cell', 'Entry', 'Audit']
 
 # %% ../../nbs/audits/audit.ipynb #72584dc4
 TUNED = "fine-tuned"
@@ -65,7 +61,7 @@ class Entry:
     name: str
     candidate: Candidate
     denoiser: str
-    setup: Setup
+    setup: PoseSetup
     key: str
 
     @property
@@ -80,7 +76,6 @@ class Entry:
 
 # %% ../../nbs/audits/audit.ipynb #d42fad36
 Cell = tuple[str, float]  # an entry's name and a sigma
-GAUGE = "/gauge"  # no entry has this name, since no file has
 
 # %% ../../nbs/audits/audit.ipynb #4bba8c5a
 class Audit:
@@ -88,9 +83,13 @@ class Audit:
 
     def __init__(self, request: Request) -> None:
         self.request, self.store = request, Store(request.out / "artefacts")
-        self.noise_key, definition = find_part("noise", request.noise)
-        self.noise: Noise = built(definition)
-        self.denoisers = {name: open_denoiser(name, request.ffdnet) for name in request.denoisers}
+        self.noise, self.noise_key = open_noise(request.noise)
+        self.denoisers = {
+            name: (None, name)
+            if name == "none"
+            else open_denoiser(request.ffdnet if name == "ffdnet" and request.ffdnet else name)
+            for name in request.denoisers
+        }
         models = dict(zip(_names(request.models), map(Model.open, request.models), strict=True))
         ours = [m.estimator for m in models.values() if isinstance(m.estimator, Estimator)]
         seen = {mark for estimator in ours for mark in estimator.trained_on}
@@ -118,7 +117,7 @@ class Audit:
             return []
         (name, start, hashed), strongest = self.start, max(request.noise_range)
         data = [self.sample.frames.fingerprint(part) for part in (parts.train, parts.validation)]
-        versions = [module.VERSION for module in (remedy, crops, heatmaps, patches, batches, loop)]
+        versions = versions_of(remedy)
         key = key_of(
             versions, hashed, data, self.noise_key, strongest, request.fine_tune, request.seed
         )
@@ -162,10 +161,10 @@ class Audit:
     def _measure(
         self,
         people: People,
-        setups: Mapping[str, tuple[Setup, str]],  # by name, with their keys
+        setups: Mapping[str, tuple[PoseSetup, str]],  # by name, with their keys
     ) -> dict[Cell, Predictions]:
         data, store = self.sample.frames.fingerprint(people), self.store
-        versions = sweep.VERSION, crops.VERSION, heatmaps.VERSION
+        versions = versions_of(sweep_into), versions_of(estimate), self.sample.empty_frames
         conditions = {sigma: self.condition(sigma) for sigma in self.request.sigmas}
         keys, cells = {}, {}
         for (name, (setup, setup_key)), sigma in product(setups.items(), conditions):
@@ -176,34 +175,43 @@ class Audit:
         def missing() -> Cells:
             return {key: cell for key, cell in cells.items() if not store.find("predictions", key)}
 
-        asked, sizes = key_of(sorted(cells)), self.sample.frames.sizes
-        sweep_into(store, data, asked, people, sizes, missing, torch.get_num_threads())
+        how = {"empty": self.sample.empty_frames, "threads": torch.get_num_threads()}
+        sweep_into(store, data, key_of(sorted(cells)), people, missing, with_levels=True, **how)
         return {cell: Predictions.load(store.root / "predictions" / k) for cell, k in keys.items()}
 
     @cached_property
     def _measured(self) -> dict[Cell, Predictions]:
         setups = {name: (entry.setup, entry.key) for name, entry in self.entries.items()}
-        setups[GAUGE] = Setup(Gauge(), "frame"), key_of("gauge", estimate.VERSION)
         return self._measure(self.sample.people, setups)
 
     @cached_property
     def predictions(self) -> dict[Cell, Predictions]:
         "Every entry at every sigma, in the estimator's own order of joints."
-        return {cell: made for cell, made in self._measured.items() if cell[0] != GAUGE}
+        return {cell: self._matched(cell[0], made) for cell, made in self._measured.items()}
 
-    @property
-    def gauged(self) -> dict[float, Predictions]:
-        "The noise that a `Gauge` finds in the frames at each sigma."
-        return {sigma: self._measured[GAUGE, sigma] for sigma in self.request.sigmas}
+    def _matched(self, name: str, made: Predictions) -> Predictions:
+        if not self.entries[name].detects:
+            return made
+        people, skeleton = self.sample.people, self.entries[name].candidate.estimator.skeleton
+        answer = np.full((len(people), len(skeleton.joints), 3), np.nan, np.float32)
+        frame = np.zeros(len(people), int)
+        for number, rows in enumerate(people.by_frame().values()):
+            own, labels, frame[rows] = made[np.asarray(made.frame) == number], people[rows], number
+            points = match_joints(skeleton, people.skeleton).to_labels(own.joints)
+            chosen = match_people(points, labels.joints, labels.labelled, labels.head)
+            found = np.dstack([own.joints, own.confidence])
+            answer[np.array(rows)[chosen != MISSED]] = found[chosen[chosen != MISSED]]
+        return Predictions(answer[..., :2], answer[..., 2], frame, made.levels)
 
     @cached_property
     def phantoms(self) -> dict[Cell, int]:
         "How many people each estimator of whole frames finds in the frames that show nobody."
-        setups = {name: (e.setup, e.key) for name, e in self.entries.items() if e.detects}
-        if not (setups and self.sample.empty_frames):
-            return {}
-        found = self._measure(self.sample.vacancies, setups)
-        return {cell: int(np.isfinite(p.confidence).any(1).sum()) for cell, p in found.items()}
+        first = len(self.sample.people.by_frame())
+        return {
+            cell: int((np.asarray(made.frame) >= first).sum())
+            for cell, made in self._measured.items()
+            if self.entries[cell[0]].detects and self.sample.empty_frames
+        }
 
     @cached_property
     def provenance(self) -> dict[str, str]:

@@ -15,25 +15,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..data.people import People
-from ..denoisers import blur, bm3d, ffdnet, self_tuning
-from ..denoisers.self_tuning import SelfTuning
 from ..errors import InputError
-from ..evaluation.estimator import SHIPPED, Estimator
-from ..evaluation.onnx_files import load_onnx
-from ..evaluation.own import CropEstimator, FrameEstimator
-from ..evaluation.sweep import Condition, Scene, Setup, crops_for, predict
-from ..files import digest
+from ..evaluation.conditions import Condition, Setup
+from ..evaluation.loading import open_estimator
+from ..evaluation.own import FrameEstimator
+from ..evaluation.reading import AnyEstimator
+from ..evaluation.sweep import sweep_people
 from ..jobs.keys import key_of
-from ..jobs.plugins import is_plugin, load_part, source_key
-from ..noise import estimate, gaussian
+from ..noise import gaussian
 from ..pose.matching import match_joints
-from ..runtime.hardware import default_device
 
 # %% auto #0
-__all__ = ['AnyEstimator', 'Model', 'probe', 'Candidate', 'open_denoiser']
-
-# %% ../../nbs/audits/candidates.ipynb #7187db49
-AnyEstimator = Estimator | CropEstimator | FrameEstimator
+__all__ = ['Model', 'probe', 'Candidate']
 
 # %% ../../nbs/audits/candidates.ipynb #ffa9112d
 @dataclass(frozen=True, eq=False)
@@ -42,42 +35,23 @@ class Model:
 
     given: str  # "shipped", a checkpoint, an ONNX file or `file.py:name`
     estimator: AnyEstimator
-    hashed: str  # its files or its source
 
     @classmethod
     def open(cls, given: str) -> Model:
-        if is_plugin(given):
-            if not isinstance(part := load_part(given), AnyEstimator):
-                raise InputError(
-                    f"{given} does not say which joints it finds. Wrap it, as in `model = "
-                    "CropEstimator(function, joints=[...], width=192, height=256)` or `model = "
-                    "FrameEstimator(function, joints=[...])`, both from noisepose.evaluation.own."
-                )
-            return cls(given, part, source_key(given))
-        path = SHIPPED if given == "shipped" else Path(given).expanduser()
-        match path.suffix.lower():
-            case ".safetensors":
-                return cls(given, Estimator.load(path, default_device()), digest(path))
-            case ".onnx":
-                files = [path, *filter(Path.exists, [path.with_suffix(".json")])]
-                return cls(given, load_onnx(path), " and ".join(map(digest, files)))
-        raise InputError(
-            f"A model is `shipped`, a .safetensors checkpoint, an .onnx file or file.py:name, "
-            f"unlike {given}."
-        )
+        return cls(given, open_estimator(given))
 
     @property
-    def identity(self) -> Estimator | str:
-        "What its `Calibration` is saved and loaded with."
-        return self.estimator if isinstance(self.estimator, Estimator) else self.hashed
+    def hashed(self) -> str:
+        return self.estimator.fingerprint
 
 # %% ../../nbs/audits/candidates.ipynb #3284416b
 def probe(estimator: AnyEstimator, people: People) -> NDArray[Any]:
     "What an estimator makes of the first two frames, without noise."
     first = people[[row for rows in list(people.by_frame().values())[:2] for row in rows]]
-    scene, setup = Scene(first, estimator.reading), Setup(estimator, "frame")
-    found = predict(setup, crops_for(scene, Condition(gaussian.GDiv(), 0), [setup])[setup], first)
-    unsound = ~np.isfinite(found).all(2)
+    cell = Setup(estimator, "frame"), Condition(gaussian.GDiv(), 0)
+    made = sweep_people(first, {"": cell})[""]
+    found: NDArray[Any] = np.dstack([made.joints, made.confidence])
+    unsound: NDArray[Any] = ~np.isfinite(found).all(2)
     if isinstance(estimator, FrameEstimator):  # it may miss a person, or a joint of one
         return found
     if unsound.any():
@@ -112,18 +86,3 @@ class Candidate:
         mark = answer.hexdigest() if answer else uuid4().hex  # finding nobody tells nothing
         key = key_of(hashed, mark, type(estimator).__name__, estimator.skeleton, estimator.reading)
         return cls(name, f"{Path(model.given).name}, {hashed}", model, key)
-
-# %% ../../nbs/audits/candidates.ipynb #c9cafe9e
-def open_denoiser(name: str, weights: Path | None = None) -> tuple[SelfTuning | None, str]:
-    "One of `DENOISERS`, and its key."
-    tuning = self_tuning.VERSION, estimate.VERSION
-    if name == "blur":
-        return SelfTuning(blur.Blur(), margin=32), key_of(name, blur.VERSION, tuning)
-    if name == "bm3d":
-        tuned = SelfTuning(bm3d.BM3D("quality"), margin=bm3d.MARGIN)
-        return tuned, key_of(name, bm3d.VERSION, tuning)
-    if name == "ffdnet" and weights:
-        network = ffdnet.FFDNet.load(weights).to(default_device())
-        tuned = SelfTuning(network, margin=2 * network.size["layers"] + 2)
-        return tuned, key_of(name, ffdnet.VERSION, digest(weights), tuning)
-    return None, "none"

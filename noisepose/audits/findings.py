@@ -17,7 +17,6 @@ from numpy.typing import NDArray
 
 from .audit import Audit, Cell, Entry
 from .decision import Decision, Limit, decide
-from .gauge import sightings
 from ..errors import InputError
 from ..evaluation.predictions import Predictions
 from ..evaluation.scores import Score, Scorer, hits, joint_groups
@@ -48,6 +47,11 @@ class Finding:
 
 # %% ../../nbs/audits/findings.ipynb #d197f3b4
 PERCENTILES = (50, 95, 99)
+
+
+def _sightings(made: Predictions, side: NDArray[Any]) -> Sightings:
+    assert made.levels is not None
+    return Sightings(made.joints, {"confidence": made.confidence}, side, *made.levels[made.frame].T)
 
 # %% ../../nbs/audits/findings.ipynb #78a416c5
 class Findings:
@@ -106,7 +110,7 @@ class Findings:
     def _labelled_sightings(self, name: str) -> tuple[Sightings, NDArray[Any], NDArray[Any]]:
         "An entry's people at one sigma after another, with their labels and groups."
         audit, sigmas = self.audit, self.request.sigmas
-        seen = [sightings(audit.predictions[name, s], audit.gauged[s], self.people) for s in sigmas]
+        seen = [_sightings(audit.predictions[name, s], self.people.side) for s in sigmas]
         truth = truth_for(self.entries[name].candidate.estimator.skeleton, self.people)
         rows = np.tile(np.arange(len(truth)), len(sigmas))
         return Sightings.joined(seen), truth[rows], self.people.frame[rows]

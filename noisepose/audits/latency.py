@@ -15,8 +15,8 @@ import torch
 
 from ..data.people import People
 from ..denoisers.interface import denoise
-from ..evaluation.estimator import Reading
-from ..evaluation.sweep import Condition, Scene, Setup, crops_for, predict
+from ..evaluation.conditions import Condition, Setup
+from ..evaluation.sweep import PoseSetup, frames_of, read_batch
 
 # %% auto #0
 __all__ = ['TIMED_FRAMES', 'latency']
@@ -33,13 +33,13 @@ def _milliseconds(work: Callable[[], object]) -> float:
     return 1000 * (time.perf_counter() - start)
 
 # %% ../../nbs/audits/latency.ipynb #45de7549
-def latency(people: People, setups: Sequence[Setup], condition: Condition) -> list[float]:
+def latency(people: People, setups: Sequence[PoseSetup], condition: Condition) -> list[float]:
     "Each setup's median milliseconds for one frame."
     frames, times = list(people.by_frame().items()), []
     spread = frames[:: max(1, len(frames) // TIMED_FRAMES)]
     for name, rows in islice(cycle(spread), TIMED_FRAMES):
-        scene = Scene(people[rows], Reading())
-        noisy = scene.noisy_frame(name, condition)
+        [frame] = frames_of(people[rows])
+        noisy = condition.on_frame(name, frame.images)
         taken: dict[int, float] = {id(None): 0}  # each denoiser and estimator is timed once
         for setup in setups:
             if setup.denoiser is not None and id(setup.denoiser) not in taken:
@@ -47,10 +47,10 @@ def latency(people: People, setups: Sequence[Setup], condition: Condition) -> li
                     partial(denoise, setup.denoiser, noisy, [setup.sigma_set])
                 )
             if id(setup.estimator) not in taken:
-                alone = Setup(setup.estimator, "frame")
-                seen = crops_for(scene, condition, [alone])[alone]
+                reading = setup.estimator.reading
+                seen = frame.squares.cut(noisy[0], reading) if reading else noisy
                 taken[id(setup.estimator)] = _milliseconds(
-                    partial(predict, alone, seen, people[rows])
+                    partial(read_batch, setup.estimator, [seen], [frame])
                 )
         times.append([taken[id(setup.denoiser)] + taken[id(setup.estimator)] for setup in setups])
     return [float(median) for median in np.median(times, axis=0)]

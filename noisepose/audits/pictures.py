@@ -12,8 +12,8 @@ from matplotlib.collections import LineCollection
 
 from .findings import Findings
 from .request import DENOISERS
-from ..evaluation.estimator import Reading
-from ..evaluation.sweep import Scene
+from ..evaluation.reading import Reading
+from ..evaluation.sweep import frames_of
 from ..pose.crops import to_box
 from ..report.curves import STYLE, Chart, Curve, Panel, plot_curves
 from ..report.overlays import draw_pose
@@ -55,8 +55,9 @@ SHOWN, PANEL_PIXELS = 8, 256
 
 def _draw(axes: Axes, findings: Findings, name: str, sigma: float, row: int) -> None:
     person, found = findings.audit.sample.people[[row]], findings[name, sigma]
-    scene, frame = Scene(person, Reading(PANEL_PIXELS)), str(person.frame[0])
-    crop = scene.cut(frame, scene.noisy_frame(frame, findings.audit.condition(sigma)))[0]
+    [frame] = frames_of(person)
+    noisy = findings.audit.condition(sigma).on_frame(frame.name, frame.images)
+    crop = frame.squares.cut(noisy[0], Reading(PANEL_PIXELS))[0]
     axes.imshow(to_pixels(0.7 * crop), extent=(-1, 1, 1, -1))  # dimmed, so that lines stand out
     points, labels = to_box(
         np.stack([found.points[row], person.joints[0]]), person.centre, person.side

@@ -87,7 +87,7 @@ def write_report(findings: Findings) -> Verdict:
     for name, entry in findings.entries.items():
         if entry.denoiser == "none":  # a file is tied to an estimator, and knows of no denoiser
             path = out / "calibrations" / f"{name}.safetensors"
-            findings.calibration(name).save(path, entry.candidate.model.identity)
+            findings.calibration(name).save(path, entry.candidate.estimator)
     page = render_page(
         "audits/report.html.jinja",
         title="Audit of pose estimation under noise",

@@ -14,7 +14,7 @@ from pydantic import Field, FiniteFloat, NonNegativeInt, TypeAdapter, Validation
 
 from ..errors import InputError, unknown
 from ..evaluation.arguments import listed, read_sigmas
-from ..evaluation.names import is_camera
+from ..evaluation.parts import is_camera
 
 # %% auto #0
 __all__ = ['DENOISERS', 'SIGMAS', 'CAMERA_SIGMAS', 'Request']

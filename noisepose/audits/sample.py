@@ -23,7 +23,7 @@ from ..evaluation.arguments import limited
 from ..evaluation.estimator import marks
 
 # %% auto #0
-__all__ = ['PLACES', 'group_of', 'Sample']
+__all__ = ['group_of', 'Sample']
 
 # %% ../../nbs/audits/sample.ipynb #242626a7
 def group_of(
@@ -60,9 +60,6 @@ def _split(people: People, groups: NDArray[np.str_], seed: int) -> Split:
     return Split(people[train], people[validation], people[test & marked], parts.note)
 
 # %% ../../nbs/audits/sample.ipynb #954a128f
-PLACES = 20  # detections that are counted in one empty frame, as in COCO's own evaluation
-
-# %% ../../nbs/audits/sample.ipynb #b545febb
 @dataclass(frozen=True, eq=False)
 class Sample:
     "An audit's data, read and checked."
@@ -106,13 +103,6 @@ class Sample:
         return cls(
             loaded, frames, people, groups, empty[: request.limit or None], parts, known.sum()
         )
-
-    @property
-    def vacancies(self) -> People:
-        "The empty frames, as people without labels for a `FrameEstimator` to find."
-        names = np.repeat(np.array(self.empty_frames, str), PLACES)
-        blank = self.people[np.zeros(len(names), int)]
-        return replace(blank, frame=names, labelled=np.zeros_like(blank.labelled))
 
     @property
     def facts(self) -> dict[str, str | int]:

@@ -14,53 +14,22 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from pydantic import TypeAdapter
 from torch import Tensor, nn
 
 from ..data.people import People
 from ..errors import InputError, unknown
+from .reading import Output, Reading, check_crops
 from ..models.hourglass import Hourglass
 from ..models.hrnet import HRNet
-from ..pose.crops import Resampler, cropper
 from ..pose.heatmaps import decode, stacks_of
 from ..pose.skeleton import Skeleton
 from ..runtime.inference import for_inference, is_ours
 from ..weights import load_weights, save_weights
 
 # %% auto #0
-__all__ = ['SHIPPED', 'Reading', 'marks', 'flip_averaged', 'Estimator']
-
-# %% ../../nbs/evaluation/estimator.ipynb #5582a18f
-@dataclass(frozen=True)
-class Reading:
-    "How crops are cut for a network, and how its heatmaps are read."
-
-    crop_size: int = 256
-    antialias: bool = True
-    flip_test: bool = False  # average with the heatmaps of the mirrored crop
-    refine: bool = False  # see `decode`
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        "The crop's width and height."
-        return self.crop_size, self.crop_size
-
-    @property
-    def cut(self) -> tuple[tuple[int, int], bool]:
-        "Estimators that agree in this can share their crops."
-        return self.shape, self.antialias
-
-    def sides(self, people: People) -> NDArray[np.float32]:
-        "The longer side of each person's crop, in the frame."
-        return people.side
-
-    def croppers(self, people: People, frame_size: tuple[int, int]) -> list[Resampler]:
-        "What cuts these people out of their frame."
-        squares = zip(people.centre, self.sides(people), strict=True)
-        return [cropper(frame_size, *square, self.shape, self.antialias) for square in squares]
+__all__ = ['SHIPPED', 'marks', 'flip_averaged', 'Estimator']
 
 # %% ../../nbs/evaluation/estimator.ipynb #fdf28a32
 def _built_in(name: str, size: dict[str, Any]) -> nn.Module:
@@ -91,7 +60,7 @@ def flip_averaged(
 SHIPPED = Path(str(files("noisepose")), "blind.safetensors")
 
 # %% ../../nbs/evaluation/estimator.ipynb #41c659e2
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Estimator:
     "Crops in; joints in box coordinates and their confidences out."
 
@@ -120,13 +89,26 @@ class Estimator:
     @torch.no_grad()
     def heatmaps(self, crops: Tensor) -> Tensor:
         "The last stack's heatmaps, `(N, J, cells, cells)`."
+        check_crops(crops, self.reading)
         shape = len(crops), len(self.skeleton.joints)
         return flip_averaged(
             lambda seen: stacks_of(self._run(seen), *shape)[-1], crops, self.mirror
         )
 
+    def read(self, images: Tensor) -> Output:
+        heatmaps = self.heatmaps(images)
+        return Output(*decode(heatmaps, self.reading.refine), heatmaps)
+
     def __call__(self, crops: Tensor) -> tuple[Tensor, Tensor]:
-        return decode(self.heatmaps(crops), self.reading.refine)
+        return self.read(crops)[:2]
+
+    def __repr__(self) -> str:
+        weights = sum(tensor.numel() for tensor in self.network.parameters())
+        return (
+            f"Estimator({type(self.network).__name__} of {weights:,} parameters, "
+            f"{len(self.skeleton.joints)} joints of {self.skeleton.name}, "
+            f"crops of {self.reading.crop_size} px)"
+        )
 
     def save(
         self,

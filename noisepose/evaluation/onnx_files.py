@@ -5,6 +5,7 @@
 # %% ../../nbs/evaluation/onnx_files.ipynb #e04bd3f8
 from __future__ import annotations
 
+from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,8 +19,8 @@ from torch import Tensor, nn
 
 from ..errors import InputError, unknown
 from .estimator import Estimator, flip_averaged
-from .own import CropEstimator
-from ..files import write_atomically
+from .own import CropEstimator, Grid
+from ..files import digest, write_atomically
 from ..runtime.inference import last_heatmaps, onnx_session, to_onnx
 
 # %% auto #0
@@ -42,6 +43,7 @@ class Usage(BaseModel):
     output_name: str = ""  # the last output by default
     width: PositiveInt | None = None  # of the crop, if the network leaves it open
     height: PositiveInt | None = None
+    grid: Grid | None = None  # where the cells of heatmaps lie; see `CropEstimator`
     refine: bool = True  # see `decode`
     antialias: bool = True
 
@@ -54,11 +56,14 @@ def _usage(path: Path, session: Any) -> Usage:
         raise InputError(f"{path} does not say how to use it. State in {beside}: {needed}.")
     try:
         text = beside.read_text("utf-8-sig", "replace") if beside.exists() else inside
-        return Usage.model_validate_json(text)
+        usage = Usage.model_validate_json(text)
     except ValidationError as error:
         faults = (" ".join([*map(str, e["loc"]), f"({e['msg']})"]) for e in error.errors())
         source = beside if beside.exists() else f"the metadata of {path}"
         raise InputError(f"Faults in {source}: {'; '.join(faults)}.") from None
+    # Format 1 of our own exports has no `grid`. They are known by the name of their input.
+    exported = not beside.exists() and session.get_inputs()[0].name == "crops"
+    return usage.model_copy(update={"grid": usage.grid or "centred"}) if exported else usage
 
 # %% ../../nbs/evaluation/onnx_files.ipynb #8d3bd798
 _TYPES = {
@@ -130,6 +135,25 @@ def _crop_shape(path: Path, session: Any, usage: Usage) -> tuple[int, int]:
     return stated["W"], stated["H"]
 
 # %% ../../nbs/evaluation/onnx_files.ipynb #c8b806ab
+def _locations(message: Any) -> Iterator[str]:
+    "The files that the tensors anywhere in this part of a model lie in."
+    if message.DESCRIPTOR.name == "TensorProto":
+        yield from (entry.value for entry in message.external_data if entry.key == "location")
+        return
+    for field, value in message.ListFields():
+        if field.message_type:
+            for inner in [value] if hasattr(value, "DESCRIPTOR") else value:
+                yield from _locations(inner)
+
+
+def _fingerprint(path: Path) -> str:
+    import onnx
+
+    outside = sorted(set(_locations(onnx.load(path, load_external_data=False))))
+    files = [path, path.with_suffix(".json"), *(path.parent / name for name in outside)]
+    return " and ".join(digest(file) for file in files if file.exists())
+
+# %% ../../nbs/evaluation/onnx_files.ipynb #1254024b
 def load_onnx(path: str | Path) -> CropEstimator:
     "An ONNX file as an estimator on crops."
     path = Path(path)
@@ -142,7 +166,8 @@ def load_onnx(path: str | Path) -> CropEstimator:
         raise unknown(f"output of {path.name}", name, outputs)
     width, height = _crop_shape(path, session, usage)
     network = _Network(session, usage, name)
-    return CropEstimator(network, usage.joints, width, height, usage.refine, usage.antialias)
+    how = usage.refine, usage.antialias, usage.grid
+    return CropEstimator(network, usage.joints, width, height, *how, _fingerprint(path))
 
 # %% ../../nbs/evaluation/onnx_files.ipynb #c5df4653
 class _Deployed(nn.Module):
@@ -158,7 +183,7 @@ class _Deployed(nn.Module):
 # %% ../../nbs/evaluation/onnx_files.ipynb #c2b8610b
 def export_onnx(estimator: Estimator, path: str | Path) -> None:
     "Write an ONNX file whose metadata says how to use it."
-    import onnx  # only an export pays for the import
+    import onnx
 
     deployed = _Deployed(deepcopy(estimator.network).cpu(), estimator.mirror)
     model = onnx.load_from_string(to_onnx(deployed, estimator.reading.crop_size))
@@ -168,6 +193,7 @@ def export_onnx(estimator: Estimator, path: str | Path) -> None:
         channels="RGB",
         white=1,
         output="heatmaps",
+        grid="centred",
         refine=estimator.reading.refine,
         antialias=estimator.reading.antialias,
     )

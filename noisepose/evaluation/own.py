@@ -5,32 +5,41 @@
 # %% ../../nbs/evaluation/own.ipynb #408bd0cf
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, Literal, get_args
+from uuid import uuid4
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..data.people import People
-from ..errors import InputError
-from .estimator import Reading
-from ..pose.boxes import GROWTH
+from ..errors import InputError, unknown
+from .reading import Oblong, Output, Reading, check_crops
 from ..pose.heatmaps import decode
-from ..pose.matching import MISSED, match_joints, match_people
-from ..pose.skeleton import Skeleton
+from ..pose.skeleton import COCO, MPII, Skeleton
 
 # %% auto #0
-__all__ = ['Oblong', 'CropEstimator', 'FrameEstimator']
+__all__ = ['Grid', 'CropEstimator', 'FrameEstimator']
 
 # %% ../../nbs/evaluation/own.ipynb #91fffdd2
-def _skeleton(joints: Sequence[str]) -> Skeleton:
-    if isinstance(joints, str) or not len(joints) or not all(isinstance(j, str) for j in joints):
+def _check(function: object, joints: Sequence[str]) -> None:
+    if not callable(function):
+        raise InputError(f"An estimator wraps a function or a module, not {function!r:.80}.")
+    named = isinstance(joints, Collection) and all(isinstance(joint, str) for joint in joints)
+    if isinstance(joints, str) or not named or not len(joints):
         raise InputError(f"An estimator's joints must be a list of names, not {joints!r:.80}.")
-    return Skeleton("the estimator", tuple(joints))
+
+
+def _skeleton(joints: Sequence[str]) -> Skeleton:
+    own = Skeleton("the estimator", tuple(joints))
+    # Joints with the usual names are drawn with the usual bones.
+    keys, usual = own.keys, max(COCO, MPII, key=lambda usual: len({*usual.keys} & {*own.keys}))
+    ends = ([usual.keys[end] for end in bone] for bone in usual.bones)
+    bones = tuple((keys.index(a), keys.index(b)) for a, b in ends if a in keys and b in keys)
+    return replace(own, bones=bones)
 
 
 @torch.no_grad()
@@ -54,36 +63,46 @@ def _with_confidence(points: Tensor) -> Tensor:
     return points.where(points.isfinite().all(2, keepdim=True), torch.nan)
 
 # %% ../../nbs/evaluation/own.ipynb #26a0e46d
-@dataclass(frozen=True, kw_only=True)
-class Oblong(Reading):
-    "A crop of any shape. `crop_size` is its longer side."
+Grid = Literal["centred", "msra", "udp"]
 
-    width: int
-    height: int
 
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.width, self.height
-
-    def sides(self, people: People) -> NDArray[np.float32]:
-        if self.width == self.height:
-            return people.side
-        short = int(self.height < self.width)
-        reach = (abs(people.joints - people.centre[:, None])[..., short] * people.labelled).max(1)
-        needed = 2 * GROWTH * reach * self.crop_size / self.shape[short]
-        return np.asarray(np.maximum(people.side, needed), np.float32)
+def _in_pixels(points: Tensor, cells: Tensor, size: Tensor, grid: Grid | None) -> Tensor:
+    "From what `decode` makes of heatmaps of `cells` to the pixels of a crop of `size`."
+    cell = (points + 1) * cells / 2 - 0.5
+    match grid:
+        case "msra":
+            return cell * size / cells
+        case "udp":
+            return cell * (size - 1) / (cells - 1)
+        case None if not cells.equal(size):
+            raise InputError(
+                "The heatmaps differ in size from the crop, so state their `grid`: "
+                '"msra" for HRNet and most of mmpose, "udp" for ViTPose and mmpose\'s UDP models, '
+                'or "centred" if each cell lies in the middle of its pixels.'
+            )
+    return (cell + 0.5) * size / cells - 0.5
 
 # %% ../../nbs/evaluation/own.ipynb #c98edcbe
 @dataclass(frozen=True, eq=False)
 class CropEstimator:
     "A function of people's crops. Called, it answers as an `Estimator` does."
 
-    function: Callable[[Tensor], Any]
+    function: Callable[[Tensor], Any] = field(repr=False)
     joints: Sequence[str]
     width: int = 256
     height: int = 256
     refine: bool = True  # read heatmaps between their cells; see `decode`
     antialias: bool = True
+    grid: Grid | None = None  # where a heatmap's cells lie in the crop
+    fingerprint: str = field(default_factory=lambda: uuid4().hex, repr=False)
+
+    def __post_init__(self) -> None:
+        _check(self.function, self.joints)
+        if not all(isinstance(side, int) and side > 0 for side in (self.width, self.height)):
+            sides = f"{self.width!r} x {self.height!r}"
+            raise InputError(f"A crop's sides are counts of pixels, unlike {sides}.")
+        if self.grid not in (None, *get_args(Grid)):
+            raise unknown("grid", self.grid, get_args(Grid))
 
     @cached_property
     def skeleton(self) -> Skeleton:
@@ -92,38 +111,48 @@ class CropEstimator:
     @cached_property
     def reading(self) -> Reading:
         width, height = self.width, self.height
-        if not all(isinstance(side, int) and side > 0 for side in (width, height)):
-            raise InputError(f"A crop's sides are counts of pixels, unlike {width!r} x {height!r}.")
         longer = max(width, height)
         return Oblong(longer, self.antialias, refine=self.refine, width=width, height=height)
 
-    def __call__(self, crops: Tensor) -> tuple[Tensor, Tensor]:
-        output, size = _call(self.function, crops), torch.tensor(self.reading.shape)
-        count, joints = len(crops), len(self.joints)
+    def read(self, images: Tensor) -> Output:
+        check_crops(images, self.reading)
+        output, size = _call(self.function, images), torch.tensor(self.reading.shape)
+        count, joints = len(images), len(self.joints)
         match tuple(output.shape):
             case (n, j, 2 | 3) if (n, j) == (count, joints):
-                points, confidence = torch.split(_with_confidence(output), 2, dim=2)
-                return (2 * points + 1 - size) / size.max(), confidence[..., 0]
+                pixels, confidence = torch.split(_with_confidence(output), 2, dim=2)
+                return Output((2 * pixels + 1 - size) / size.max(), confidence[..., 0])
             case (n, j, h, w) if (n, j) == (count, joints) and self._fits(h, w):
                 points, peaks = decode(output, self.refine)
-                return points * (size / size.max()), peaks
+                pixels = _in_pixels(points, torch.tensor([w, h]), size, self.grid)
+                return Output((2 * pixels + 1 - size) / size.max(), peaks, output)
         raise InputError(
             f"The estimator names {joints} joints and got {count} crops of height {self.height} "
             f"and width {self.width}. It must return ({count}, {joints}, 2 or 3), or heatmaps "
             f"({count}, {joints}, h, w) of the crops' proportions, not {tuple(output.shape)}."
         )
 
+    def __call__(self, crops: Tensor) -> tuple[Tensor, Tensor]:
+        return self.read(crops)[:2]
+
     def _fits(self, rows: int, columns: int) -> bool:
         return min(rows, columns) > 3 and abs(rows * self.width / self.height - columns) <= 1
 
-# %% ../../nbs/evaluation/own.ipynb #330c2036
+# %% ../../nbs/evaluation/own.ipynb #333cf65d
 @dataclass(frozen=True, eq=False)
 class FrameEstimator:
     "A function that finds the people in a frame, and their joints."
 
-    function: Callable[[Tensor], Any]
+    function: Callable[[Tensor], Any] = field(repr=False)
     joints: Sequence[str]
-    reading: ClassVar[Reading] = Reading()  # it reads no crop; this only sizes a sweep's scenes
+    fingerprint: str = field(default_factory=lambda: uuid4().hex, repr=False)
+
+    def __post_init__(self) -> None:
+        _check(self.function, self.joints)
+
+    @property
+    def reading(self) -> None:
+        return None
 
     @cached_property
     def skeleton(self) -> Skeleton:
@@ -145,14 +174,6 @@ class FrameEstimator:
             )
         return found
 
-    def find(self, frame: Tensor, people: People) -> NDArray[np.float32]:  # (N, J, 3)
-        "The detection of each of the frame's people; all NaN for one who is missed."
-        found = self(frame)
-        if people.labelled.any():
-            points = match_joints(self.skeleton, people.skeleton).to_labels(found[..., :2])
-            chosen = match_people(points, people.joints, people.labelled, people.head)
-        else:
-            chosen = np.where(np.arange(len(people)) < len(found), np.arange(len(people)), MISSED)
-        answer = np.full((len(people), len(self.joints), 3), np.nan, np.float32)
-        answer[chosen != MISSED] = found[chosen[chosen != MISSED]]
-        return answer
+    def read(self, images: Tensor) -> Output:
+        found = torch.from_numpy(self(images[0]))
+        return Output(found[..., :2], found[..., 2])

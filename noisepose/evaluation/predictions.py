@@ -5,28 +5,90 @@
 # %% ../../nbs/evaluation/predictions.ipynb #19ad4e6c
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from safetensors.numpy import load_file, save
+from safetensors.numpy import load, load_file, save
+
+from ..jobs.checkpoints import Checkpoint
 
 # %% auto #0
-__all__ = ['Predictions']
+__all__ = ['Predictions', 'Tally']
 
 # %% ../../nbs/evaluation/predictions.ipynb #eb2f73fd
 @dataclass(frozen=True, eq=False)
 class Predictions:
-    "Where an estimator put the joints of N people."
+    "Where an estimator put the joints of N people, in F frames."
 
     joints: NDArray[np.float32]  # (N, J, 2) in the frame
     confidence: NDArray[np.float32]  # (N, J), the heatmap's peak
+    frame: NDArray[np.int64] | None = None  # (N,) the place of each one's frame in the sweep
+    levels: NDArray[np.float32] | None = None  # (F, 2): each noisy frame's `noise_level`
+
+    def __len__(self) -> int:
+        return len(self.joints)
+
+    def __getitem__(self, rows: slice | NDArray[Any]) -> Predictions:
+        frame = None if self.frame is None else self.frame[rows]
+        return Predictions(self.joints[rows], self.confidence[rows], frame, self.levels)
+
+    @property
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        return {n: np.ascontiguousarray(a) for n, a in vars(self).items() if a is not None}
 
     def save(self, folder: Path) -> None:
-        arrays = {name: np.ascontiguousarray(array) for name, array in vars(self).items()}
-        (folder / "predictions.safetensors").write_bytes(save(arrays))
+        (folder / "predictions.safetensors").write_bytes(save(self.arrays))
 
     @classmethod
     def load(cls, folder: Path) -> Predictions:
         return cls(**load_file(folder / "predictions.safetensors"))
+
+# %% ../../nbs/evaluation/predictions.ipynb #2dac9982
+class Tally:
+    "Each cell's predictions so far, saved now and then so that a broken sweep can go on."
+
+    def __init__(self, checkpoint: Checkpoint | None = None) -> None:
+        self._checkpoint = checkpoint
+        self._parts: dict[str, list[dict[str, NDArray[Any]]]] = defaultdict(list)
+        saved: dict[str, dict[str, NDArray[Any]]] = defaultdict(dict)
+        for key, array in (
+            load(state).items() if checkpoint and (state := checkpoint.read()) else ()
+        ):
+            name, _, column = key.rpartition("/")
+            saved[name][column] = array
+        self._covered = {
+            name: int(own.pop("end")[0]) for name, own in saved.items() if "end" in own
+        }
+        self._parts.update({name: [saved[name]] for name in self._covered})
+
+    def covered(self, name: str) -> int:
+        "How many frames a cell has behind it."
+        return self._covered.get(name, 0)
+
+    def add(self, found: Mapping[str, Predictions], start: int, end: int) -> None:
+        "Take the predictions for the frames from `start` up to `end`, less any that it has."
+        for name, made in found.items():
+            assert made.frame is not None
+            known = self.covered(name) - start
+            levels = None if made.levels is None else made.levels[known:]
+            new = replace(made, frame=made.frame + start, levels=levels)[made.frame >= known]
+            self._parts[name].append(new.arrays)
+            self._covered[name] = end
+        if self._checkpoint and self._checkpoint.due:
+            state = {
+                f"{name}/{column}": array
+                for name, frames in self._covered.items()
+                for column, array in (self.total(name).arrays | {"end": np.array([frames])}).items()
+            }
+            self._checkpoint.write(save(state))
+
+    def total(self, name: str) -> Predictions:
+        parts = self._parts[name]
+        return Predictions(
+            **{key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+        )

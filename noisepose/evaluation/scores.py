@@ -18,7 +18,7 @@ from ..errors import InputError
 from ..pose.pckh import correct_joints
 
 # %% auto #0
-__all__ = ['FEW_FRAMES', 'scored_joints', 'hits', 'pckh', 'Score', 'Scorer', 'joint_groups', 'median_pose']
+__all__ = ['FEW_FRAMES', 'scored_joints', 'hits', 'pckh', 'Score', 'Bootstrap', 'Scorer', 'joint_groups', 'median_pose']
 
 # %% ../../nbs/evaluation/scores.ipynb #19e294c2
 def scored_joints(people: People) -> NDArray[np.bool_]:  # (N, J)
@@ -96,6 +96,33 @@ class Score:
         return f"{self.value:.2f} ({self.low:.2f} to {self.high:.2f})"
 
 # %% ../../nbs/evaluation/scores.ipynb #2b8cb606
+class Bootstrap:
+    "The same resamplings of whole groups, for every sum over N rows."
+
+    def __init__(
+        self,
+        groups: NDArray[Any],  # (N,) equal for rows that are not independent
+        resamples: int = 1000,
+        seed: int = 0,
+    ) -> None:
+        names, group = np.unique(groups, return_inverse=True)
+        self.groups = len(names)
+        drawn = np.random.default_rng(seed).integers(self.groups, size=(resamples, self.groups))
+        times = [np.ones(self.groups), *(np.bincount(d, minlength=self.groups) for d in drawn)]
+        self._weights = np.array(times, np.float32).T[group]  # (N, 1 + resamples)
+
+    def sums(self, values: NDArray[Any]) -> NDArray[np.float64]:  # (..., N) to (..., 1 + resamples)
+        "The sum over the rows as measured, and then under each resampling."
+        # Counts below 2**24 are exact in float32, in any order of summation.
+        totals = np.asarray(values, np.float32).reshape(-1, len(self._weights)) @ self._weights
+        return totals.reshape(*np.shape(values)[:-1], -1).astype(np.float64)
+
+    def percent(self, parts: NDArray[Any], wholes: NDArray[Any]) -> Score:  # each (N,)
+        "The sum of the parts in percent of that of the wholes; NaN where that is 0."
+        with np.errstate(invalid="ignore"):
+            return Score(100 * self.sums(parts) / self.sums(wholes))
+
+# %% ../../nbs/evaluation/scores.ipynb #8376c5d4
 class Scorer:
     "Scores predictions for one test set, always under the same resamplings of its frames."
 
@@ -107,23 +134,16 @@ class Scorer:
         mean: str = "pooled",  # or "unweighted": every joint counts alike, however often labelled
     ) -> None:
         self.people, self.scored, self.mean = people, scored_joints(people), mean
-        names, frame = np.unique(people.frame, return_inverse=True)
-        self.frames = len(names)
-        drawn = np.random.default_rng(seed).integers(self.frames, size=(resamples, self.frames))
-        times = [np.ones(self.frames), *(np.bincount(d, minlength=self.frames) for d in drawn)]
-        # (N, 1 + resamples). Counts below 2**24 are exact in float32, in any order of summation.
-        self._weights = np.array(times, np.float32).T[frame]
+        self.bootstrap = Bootstrap(people.frame, resamples, seed)
+        self.frames = self.bootstrap.groups
 
     def _percent(
         self,
         correct: NDArray[Any],  # (S, G, N) joints of each setup, group and person
         scored: NDArray[Any],  # (G, N)
     ) -> NDArray[np.float64]:  # (S, G, 1 + resamples)
-        counts = np.concatenate([*correct, scored], dtype=np.float32) @ self._weights
-        totals = counts.reshape(-1, len(scored), counts.shape[1]).astype(np.float64)
         with np.errstate(invalid="ignore"):  # a group that nobody has labelled scores NaN
-            percent: NDArray[np.float64] = 100 * totals[:-1] / totals[-1]
-        return percent
+            return 100 * self.bootstrap.sums(correct) / self.bootstrap.sums(scored)
 
     def pooled(
         self,

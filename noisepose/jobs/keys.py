@@ -7,11 +7,13 @@ from __future__ import annotations
 
 import hashlib
 import json
+import sys
 from dataclasses import fields
+from types import ModuleType
 from typing import Any
 
 # %% auto #0
-__all__ = ['key_of']
+__all__ = ['CHOSEN', 'key_of', 'versions_of']
 
 # %% ../../nbs/jobs/keys.ipynb #5be12817
 def _canonical(value: Any) -> Any:
@@ -40,3 +42,23 @@ def key_of(
     "The key of whatever `parts` determine."
     text = json.dumps(_canonical(parts), sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+# %% ../../nbs/jobs/keys.ipynb #1b01245a
+CHOSEN = ("noisepose.noise.", "noisepose.denoisers.", "noisepose.models.")
+
+
+def _home(thing: object) -> str:
+    name = thing.__name__ if isinstance(thing, ModuleType) else getattr(thing, "__module__", "")
+    return name if isinstance(name, str) and name.startswith("noisepose.") else ""
+
+# %% ../../nbs/jobs/keys.ipynb #ef770d49
+def versions_of(*makers: object) -> str:  # such as "crops 2, sweep 3"; empty if all are at 1
+    "The raised versions among these modules, classes or functions, and all that they import."
+    waiting = {_home(maker) for maker in makers}
+    follow_chosen, seen = any(name.startswith(CHOSEN) for name in waiting), {""}
+    while waiting := waiting - seen:
+        seen |= waiting
+        homes = {_home(thing) for name in waiting for thing in vars(sys.modules[name]).values()}
+        waiting = {name for name in homes if follow_chosen or not name.startswith(CHOSEN)}
+    found = ((n.rpartition(".")[2], getattr(sys.modules[n], "VERSION", 1)) for n in seen - {""})
+    return ", ".join(sorted(f"{name} {version}" for name, version in found if version != 1))

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .hardware import device_of, keep_freed_memory
+from .hardware import device_of
 from .replay import Replayed
 
 # %% auto #0
@@ -94,7 +94,6 @@ def _on_gpu(network: nn.Module, device: torch.device) -> Callable[[Tensor], Any]
 # %% ../../nbs/runtime/inference.ipynb #cc92f949
 def for_inference(network: nn.Module, crop_size: int) -> Callable[[Tensor], Any]:
     "A function from crops, on any device, to what the network makes of them on its own."
-    keep_freed_memory()
     device = device_of(network)
     if is_ours(network) and device.type == "cpu":
         return _on_onnx_runtime(network, crop_size)

@@ -105,6 +105,7 @@ class Lifter:
         if boxes is None or (isinstance(boxes, Sized) and not len(boxes)):
             return [Zone.everywhere("Nobody was detected.")]
         located = locate(estimator, image, boxes)
+        assert located.heatmaps is not None
         within = within or Calibration.shipped(estimator).range
         seen = Sightings.of(located, image)
         zones = []

@@ -13,8 +13,9 @@ from torch import Generator, Tensor
 
 from ..data.people import People
 from ..errors import InputError
+from ..evaluation.conditions import Condition
 from ..evaluation.estimator import Estimator
-from ..evaluation.sweep import Condition, Scene
+from ..evaluation.sweep import frames_of
 from ..noise.draws import seed_for
 from ..noise.estimate import estimate_noise
 from ..pose.crops import to_box
@@ -78,14 +79,18 @@ def make_bank(
     if not people.labelled[:, MPII.scored].all():
         raise InputError("A donor needs a label for every joint but the pelvis and the thorax.")
     people = people[[row for rows in people.by_frame().values() for row in rows]]
-    scene = Scene(people, estimators[0].reading)
-    noisy = [{name: scene.noisy_frame(name, c) for name in scene.frames} for c in conditions]
+    frames = {frame.name: frame for frame in frames_of(people)}
+    noisy = [{name: c.on_frame(name, frames[name].images) for name in frames} for c in conditions]
     sigmas = [{name: estimate_noise(f)[0].sigma for name, f in each.items()} for each in noisy]
     pools = []
     for estimator in estimators:
         device = device_of(estimator.network)
-        crops = [scene.cut(*frame, estimator.reading) for each in noisy for frame in each.items()]
-        generator = torch.Generator(device).manual_seed(seed_for("bank", *scene.frames))
+        crops = [
+            frames[name].squares.cut(each[name][0], estimator.reading)
+            for each in noisy
+            for name in frames
+        ]
+        generator = torch.Generator(device).manual_seed(seed_for("bank", *frames))
         pool = pool_of(estimator.heatmaps(torch.cat(crops).to(device)), generator)
         pools.append(pool.half().cpu().reshape(len(conditions), len(people), *pool.shape[1:]))
     points = torch.from_numpy(to_box(people.joints, people.centre, people.side)).float()

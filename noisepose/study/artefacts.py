@@ -21,29 +21,32 @@ from ..data.people import People
 from ..denoisers.ffdnet import FFDNet
 from ..denoisers.interface import Denoiser, denoise
 from ..denoisers.self_tuning import SelfTuning
-from ..evaluation.estimator import Estimator, Reading, marks
+from ..evaluation.estimator import Estimator, marks
+from ..evaluation.parts import Part
+from ..evaluation.reading import Reading
 from ..jobs.checkpoints import Checkpoint
-from ..jobs.keys import key_of
+from ..jobs.keys import key_of, versions_of
 from ..jobs.plugins import is_plugin
 from ..jobs.progress import report
 from ..jobs.store import Store
 from ..noise.draws import seed_for
-from ..pose import crops, heatmaps
 from ..pose.skeleton import Skeleton
 from ..runtime.hardware import default_device
 from .dataset import Cohort
-from .parts import Part
-from ..training import batches, loop, patches
+from ..training import loop
 from ..training.batches import Batches, TrainingNoise
 from ..training.objectives import FindJoints, Objective, RemoveNoise
 from ..training.patches import Patches, write_patches
 from ..training.recipes import PLAIN, Augmentation, Schedule, Targets
 
 # %% auto #0
-__all__ = ['SHARD_PIXELS', 'SHARD_PEOPLE', 'WEIGHTS', 'HISTORY', 'Recipe', 'with_needs', 'Denoising', 'PatchRecipe',
-           'NoiseRecipe', 'TrainingRecipe', 'DenoiserRecipe', 'ModelRecipe']
+__all__ = ['FIRST_VERSIONS', 'SHARD_PIXELS', 'SHARD_PEOPLE', 'WEIGHTS', 'HISTORY', 'Recipe', 'with_needs', 'Denoising',
+           'PatchRecipe', 'NoiseRecipe', 'TrainingRecipe', 'DenoiserRecipe', 'ModelRecipe']
 
 # %% ../../nbs/study/artefacts.ipynb #aa7c1dc4
+FIRST_VERSIONS = [1] * 5  # how stored keys spell that no version was raised
+
+
 @dataclass(frozen=True)
 class Recipe(ABC):
     "Something that takes long enough to be a job of its own."
@@ -52,8 +55,7 @@ class Recipe(ABC):
 
     @cached_property
     def key(self) -> str:
-        versions = [module.VERSION for module in (crops, heatmaps, patches, batches, loop)]
-        return key_of(self, versions)
+        return key_of(self, versions_of(write_patches, Batches, FindJoints, loop) or FIRST_VERSIONS)
 
     @property
     def name(self) -> str:

@@ -10,15 +10,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ..denoisers.interface import Denoiser
-from ..evaluation import sweep
+from ..evaluation.conditions import Condition, Setup
 from ..evaluation.estimator import Estimator
-from ..evaluation.stored import Cells, sweep_into
-from ..evaluation.sweep import Condition, Setup
-from ..jobs.keys import key_of
+from ..evaluation.parts import Part
+from ..evaluation.sweep import Cells, PoseSetup, sweep_into
+from ..jobs.keys import key_of, versions_of
 from ..jobs.store import Store
 from .artefacts import Denoising, ModelRecipe, Recipe
 from .dataset import Cohort
-from .parts import Part
 
 # %% auto #0
 __all__ = ['Trial', 'measure']
@@ -44,7 +43,7 @@ class Trial:
     @cached_property
     def setup_key(self) -> str:
         setup = self.model.key, self.flip_test, self.denoising, self.placement
-        return key_of(sweep.VERSION, setup, self.cohort)
+        return key_of(versions_of(sweep_into) or 1, setup, self.cohort)
 
     def estimator(self, store: Store) -> Estimator:
         trained = self.model.load(store)
@@ -72,9 +71,9 @@ class Trial:
 # %% ../../nbs/study/cells.ipynb #5be98010
 def _cells(
     trials: Sequence[Trial], sigmas: Sequence[float], store: Store
-) -> dict[str, tuple[Setup, Condition]]:
+) -> dict[str, tuple[PoseSetup, Condition]]:
     "The missing cells, with each model and the denoiser loaded once."
-    first, cells = trials[0], dict[str, tuple[Setup, Condition]]()
+    first, cells = trials[0], dict[str, tuple[PoseSetup, Condition]]()
     noise = first.noise.function()
     conditions = {s: Condition(noise, s, first.seed, first.on_padding) for s in sigmas}
     estimators: dict[str, Estimator] = {}
@@ -105,4 +104,4 @@ def measure(trial: Trial, others: Sequence[Trial], sigmas: Sequence[float], stor
         return _cells([trial, *ready], sigmas, store)
 
     request = key_of(trial.images_key, sorted({t.setup_key for t in [trial, *alike]}), sigmas)
-    sweep_into(store, trial.images_key, request, trial.cohort.people, trial.cohort.sizes, missing)
+    sweep_into(store, trial.images_key, request, trial.cohort.people, missing)

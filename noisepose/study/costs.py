@@ -16,6 +16,7 @@ import torch
 
 from ..denoisers.interface import denoise
 from ..errors import InputError
+from ..evaluation.parts import Part
 from ..jobs.keys import key_of
 from ..jobs.store import Store
 from ..noise.draws import add_noise, generator_for
@@ -23,7 +24,6 @@ from ..pose.heatmaps import stacks_of
 from ..runtime.hardware import default_device
 from .artefacts import Denoising, ModelRecipe, PatchRecipe, Recipe, TrainingRecipe
 from .cells import Trial
-from .parts import Part
 from ..training.batches import Batch, Batches, moved
 from ..training.objectives import FindJoints
 from ..training.patches import patch_grid

@@ -15,9 +15,10 @@ from typing import Any
 from ..denoisers import self_tuning
 from ..denoisers.ffdnet import FFDNet
 from ..errors import InputError
-from ..evaluation.estimator import Reading
+from ..evaluation.parts import Part
+from ..evaluation.reading import Reading
 from ..files import digest
-from ..noise import estimate
+from ..jobs.keys import versions_of
 from ..noise.draws import seed_for
 from noisepose.study.artefacts import (
     DenoiserRecipe,
@@ -28,7 +29,6 @@ from noisepose.study.artefacts import (
 )
 from .cells import Trial
 from .dataset import Dataset
-from .parts import Part
 from .rows import Row
 from .settings import NetworkSettings, Settings
 from ..training.recipes import Schedule
@@ -159,7 +159,7 @@ class Design:
         part = self.part("denoiser", name, **options)
         denoising = Denoising(part, row.sigma_set or 0.0, self.settings.denoiser.clip)
         if row.sigma_set is None:
-            denoising = replace(denoising, estimator=f"{estimate.VERSION} {self_tuning.VERSION}")
+            denoising = replace(denoising, estimator=versions_of(self_tuning) or "1 1")
         if name != "ffdnet":
             return denoising
         if ffdnet.weights:

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..errors import InputError, unknown
-from ..evaluation.names import is_camera
+from ..evaluation.parts import is_camera
 from ..jobs.plugins import is_plugin, load_part, resolve
 from .rows import STUDY_ROWS, Row
 from ..units import check_sigma

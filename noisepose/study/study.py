@@ -16,6 +16,7 @@ import pandas as pd
 
 from ..errors import InputError, unknown
 from ..evaluation.arguments import listed, read_sigmas
+from ..evaluation.parts import Part
 from ..evaluation.predictions import Predictions
 from ..evaluation.provenance import provenance
 from ..evaluation.scores import Scorer, median_pose
@@ -25,7 +26,6 @@ from .artefacts import Recipe, with_needs
 from .cells import Trial, measure
 from .dataset import open_dataset
 from .design import Design
-from .parts import Part
 from .profiles import departures, profile_settings
 from .record import NewerRecord, Record
 from .rows import SIGMAS, STUDY_ROWS, Row, spelt

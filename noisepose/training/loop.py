@@ -19,7 +19,6 @@ from ..errors import InputError
 from ..jobs.checkpoints import Checkpoint
 from ..jobs.progress import report
 from ..noise.draws import seed_for
-from ..runtime.hardware import keep_freed_memory
 from ..runtime.inference import is_ours
 from ..runtime.replay import Replayed
 from .batches import ahead, moved
@@ -43,7 +42,6 @@ class Stepper:
         schedule: Schedule,
         compiled: bool,
     ) -> None:
-        keep_freed_memory()
         self.network, self.objective = network.to(memory_format=torch.channels_last), objective
         self.parameters = [p for p in network.parameters() if p.requires_grad]
         self.optimiser = schedule.optimise(self.parameters)

@@ -15,7 +15,8 @@ import torch
 from numpy.typing import NDArray
 
 from ..errors import InputError
-from ..evaluation.estimator import SHIPPED, Estimator
+from ..evaluation.estimator import SHIPPED
+from ..evaluation.reading import AnyEstimator
 from .conformal import conformal_bound
 from .regions import Regions, margin_needed, reach_of
 from .sightings import Sightings
@@ -160,7 +161,7 @@ class Calibration:
         radii, reach = (np.where(np.isnan(size), np.inf, size) for size in (radii, reach))
         return Regions(coverage, seen.joints, radii, reach, doubts)
 
-    def save(self, path: Path, estimator: Estimator | str) -> None:
+    def save(self, path: Path, estimator: AnyEstimator | str) -> None:
         "Write it for this estimator alone. An outside one is named by a text, such as its hash."
         arrays = vars(self.head) | {"bounds": self.bounds, "body": self.body}
         holder = torch.nn.Module()
@@ -170,7 +171,7 @@ class Calibration:
         save_weights(path, holder, "calibration", about)
 
     @classmethod
-    def load(cls, path: str | Path, estimator: Estimator | str) -> Calibration:
+    def load(cls, path: str | Path, estimator: AnyEstimator | str) -> Calibration:
         "Read a calibration, unless it was made for another estimator."
         tensors, about = load_weights(Path(path), "calibration")
         if about["estimator"] != _identity(estimator):
@@ -183,10 +184,10 @@ class Calibration:
         return cls(tuple(about["cues"]), head, Range(**about["range"]), **arrays)
 
     @classmethod
-    def shipped(cls, estimator: Estimator) -> Calibration:
+    def shipped(cls, estimator: AnyEstimator) -> Calibration:
         "The calibration of the shipped model, which `estimator` must be."
         return cls.load(SHIPPED_CALIBRATION, estimator)
 
 # %% ../../nbs/uncertainty/calibration.ipynb #1e496d2a
-def _identity(estimator: Estimator | str) -> str:
+def _identity(estimator: AnyEstimator | str) -> str:
     return estimator if isinstance(estimator, str) else estimator.fingerprint

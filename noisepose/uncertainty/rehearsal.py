@@ -16,10 +16,10 @@ from torch.nn.functional import interpolate
 
 from ..data.people import People
 from ..evaluation.estimator import Estimator
+from ..evaluation.locate import read_crops
+from ..evaluation.reading import Squares
 from ..noise.draws import Noise, add_noise, generator_for
 from ..noise.gaussian import GDiv, GId
-from ..pose.crops import cropper, to_frame
-from ..pose.heatmaps import decode
 from .coverage import truth_for
 from .cues import heatmap_cues
 from .sightings import Sightings
@@ -65,20 +65,20 @@ def rehearse(
     centres, sides = (centres + 0.5) * zoom[:, None] - 0.5, person.side * zoom * growth
     truth = (truth_for(estimator.skeleton, person) + 0.5) * zoom[:, None, None] - 0.5
 
-    frames, crops = [], []
+    frames, crops, squares = [], [], []
     for number, take in enumerate(takes):
         frame = clean
         if take.zoom != 1:
             frame = interpolate(frame, scale_factor=take.zoom, mode="bilinear", antialias=True)
         generator = generator_for(seed, "take", name, number)
         [frame] = add_noise(take.noise, frame.clamp(0, 1), take.sigma, generator)
-        size, square = (frame.shape[2], frame.shape[1]), (centres[number], sides[number])
-        crops.append(cropper(size, *square, reading.crop_size, reading.antialias)(frame))
+        squares.append(Squares(centres[[number]], sides[[number]], np.zeros((1, 2))))
+        crops.append(squares[-1].cut(frame, reading))
         frames.append(frame)
 
-    heatmaps = estimator.heatmaps(torch.stack(crops)).cpu()
-    joints = to_frame(decode(heatmaps, reading.refine)[0].numpy(), centres, sides)
-    cues = heatmap_cues(heatmaps)
+    points, _, heatmaps = read_crops(estimator, torch.cat(crops), squares)
+    assert heatmaps is not None
+    joints, cues = points.numpy(), heatmap_cues(heatmaps.cpu())
     seen = [
         Sightings.in_frame(frame, joints[[n]], {k: cue[[n]] for k, cue in cues.items()}, sides[[n]])
         for n, frame in enumerate(frames)

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from ..errors import InputError
 from ..evaluation.locate import Located
-from ..noise.estimate import TILE, NoiseLevel, estimate_noise
+from ..evaluation.sweep import noise_level
 from .cues import heatmap_cues
 
 # %% auto #0
@@ -44,15 +44,16 @@ class Sightings:
         side: NDArray[Any],
     ) -> Sightings:
         "The people of one frame, with the noise that is estimated in it."
-        noise, each = NoiseLevel(np.nan, np.nan, np.nan), np.ones(len(joints))
-        if min(frame.shape[1:]) >= TILE:
-            [noise] = estimate_noise(frame[None])
-        return cls(joints, cues, side, noise.sigma * each, noise.correlation * each)
+        sigma, correlation = (np.full(len(joints), value) for value in noise_level(frame))
+        return cls(joints, cues, side, sigma, correlation)
 
     @classmethod
     def of(cls, located: Located, frame: Tensor) -> Sightings:
         "The people that `locate` found in this frame, with the cues of their heatmaps."
-        return cls.in_frame(frame, located.joints, heatmap_cues(located.heatmaps), located.sides)
+        cues, heatmaps = {"confidence": located.confidence}, located.heatmaps
+        if heatmaps is not None and heatmaps.shape[2] == heatmaps.shape[3]:
+            cues = heatmap_cues(heatmaps)
+        return cls.in_frame(frame, located.joints, cues, located.sides)
 
     @property
     def level(self) -> NDArray[Any]:  # (N,)
