@@ -5,11 +5,11 @@
 # %% ../nbs/errors.ipynb #dcb0440f
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from difflib import get_close_matches
 
 # %% auto #0
-__all__ = ['InputError', 'unknown']
+__all__ = ['InputError', 'unknown', 'run_script']
 
 # %% ../nbs/errors.ipynb #8d6ebb47
 class InputError(ValueError):
@@ -26,3 +26,11 @@ def unknown(
     near = get_close_matches(str(name), names, n=3)
     hint = f"Did you mean {' or '.join(near)}?" if near else f"Choose from: {', '.join(names)}."
     return InputError(f"Unknown {kind} {name!r}. {hint}")
+
+# %% ../nbs/errors.ipynb #661c53b0
+def run_script(main: Callable[[], None]) -> None:
+    "Run a module's `main`. Bad input ends it with the message, and without a traceback."
+    try:
+        main()
+    except InputError as error:
+        raise SystemExit(f"noisepose: {error}") from None

@@ -14,7 +14,8 @@ from noisepose.data.figures import random_pose, write_figures
 from noisepose.data.load import load_people
 from noisepose.data.survey import survey
 from noisepose.errors import InputError
-from noisepose.evaluation.estimator import Estimator, Reading, marks
+from noisepose.evaluation.estimator import Estimator, marks
+from noisepose.evaluation.reading import Reading
 from noisepose.models.hourglass import Hourglass
 from noisepose.models.mobile import MobilePose
 from noisepose.pose.skeleton import MPII
@@ -71,8 +72,8 @@ def test_the_model_is_trained_from_its_backbone_and_stored_in_16_bits(figures, t
 
 @pytest.fixture(scope="module")
 def quick():
-    """The shipped model on smaller crops."""
-    return replace(Estimator.shipped(), reading=Reading(64, refine=True))
+    """The shipped model without its flip test."""
+    return replace(Estimator.shipped(), reading=Reading(192, refine=True))
 
 
 def test_a_calibration_is_chosen_saved_and_measured(figures, quick, tmp_path):
@@ -84,8 +85,9 @@ def test_a_calibration_is_chosen_saved_and_measured(figures, quick, tmp_path):
     assert saved.cues == calibration.METHODS[choice.radius.idxmin()]
     scores = pd.read_csv(tmp_path / "regions.csv")
     assert len(scores) == 34 * 9
-    fixed = scores.query("method == 'fixed' and noise == 'g-id'").coverage
-    assert fixed.iloc[0] > 70 > fixed.iloc[-1]
+    curves = pd.read_csv(tmp_path / "regions-answered.csv").query("answered == 100")
+    assert curves.groupby("sigma").error.nunique().tolist() == [1, 1, 1]  # whatever the order
+    assert curves.error.iloc[0] < curves.error.iloc[-1]
     assert set(pd.read_csv(tmp_path / "regions-elsewhere.csv").data) == {"LSP", "MPII"}
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from noisepose.recipes.consistency import consistent, paired  # noqa: F401 (rows name them)
 from noisepose.study.rows import TABLE_ROWS, Row
 
 TYPES = ("g-div", "g-id")
@@ -23,8 +24,8 @@ SELF_TUNED = [
 RECIPES = [
     Row("blind-50", train_noise="mixed", noisy_share=0.5),
     Row("blind-100", train_noise="mixed", noisy_share=1),
-    Row("blind-paired", train_noise="mixed", noisy_share=1, loss="consistency.py:paired"),
-    Row("blind-consistent", train_noise="mixed", noisy_share=1, loss="consistency.py:consistent"),
+    Row("blind-paired", train_noise="mixed", noisy_share=1, loss="questions.py:paired"),
+    Row("blind-consistent", train_noise="mixed", noisy_share=1, loss="questions.py:consistent"),
 ]
 RIVALS = [replace(TABLE_ROWS[number - 1], name=f"row-{number}") for number in (1, 14, 15, 29, 30)]
 

@@ -113,8 +113,7 @@ class Calibration:
     ) -> Calibration:
         limits, table = Range.of(seen, bands), seen.table(cues)
         admitted = limits.admits(seen)
-        errors = np.linalg.norm(truth - seen.joints, axis=2) / seen.side[:, None]
-        errors = np.where(admitted, np.maximum(errors, LEAST_ERROR), np.nan)
+        errors = np.where(admitted, np.maximum(seen.errors(truth), LEAST_ERROR), np.nan)
         body = np.asarray(np.isfinite(errors).any(0))
 
         _, groups = np.unique(groups, return_inverse=True)

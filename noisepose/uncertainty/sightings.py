@@ -73,6 +73,10 @@ class Sightings:
         with np.errstate(invalid="ignore"):
             return np.asarray(self.cues["confidence"].sum(1, where=found) / found.sum(1))
 
+    def errors(self, truth: NDArray[Any]) -> NDArray[Any]:  # (N, J)
+        "How far each joint is from its label, in sides of the person's square."
+        return np.asarray(np.linalg.norm(truth - self.joints, axis=2) / self.side[:, None])
+
     def table(self, names: Sequence[str]) -> NDArray[Any]:  # (N, J, K)
         "The named cues side by side. `level` is one too."
         cues = self.cues | {"level": np.broadcast_to(self.level[:, None], self.joints.shape[:2])}
