@@ -8,6 +8,7 @@ from __future__ import annotations
 import hashlib
 import os
 import shutil
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -17,7 +18,7 @@ from tempfile import TemporaryDirectory
 from .errors import InputError
 
 # %% auto #0
-__all__ = ['make_folder', 'flush', 'write_atomically', 'digest']
+__all__ = ['make_folder', 'flush', 'rename', 'write_atomically', 'digest']
 
 # %% ../nbs/files.ipynb #438a6e4e
 def make_folder(folder: Path) -> Path:
@@ -31,13 +32,23 @@ def make_folder(folder: Path) -> Path:
 # %% ../nbs/files.ipynb #c627d2e8
 def flush(path: Path) -> None:
     "Wait until a file, or a folder's list of names, is on the disk."
-    if os.name == "nt":  # Windows flushes neither folders nor files opened for reading
+    windows = sys.platform == "win32"  # flushes neither folders nor files opened for reading
+    if windows and path.is_dir():
         return
-    descriptor = os.open(path, os.O_RDONLY)
+    descriptor = os.open(path, os.O_RDWR if windows else os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+# %% ../nbs/files.ipynb #b59f77ca
+def rename(source: Path, target: Path) -> None:
+    "Move a file or a folder in one step. A file replaces the one that is there."
+    for pause in (0.01, 0.03, 0.1, 0.3, 1, 2):
+        with suppress(PermissionError):
+            return os.replace(source, target)
+        time.sleep(pause)
+    os.replace(source, target)
 
 # %% ../nbs/files.ipynb #71dd6578
 _ABANDONED_AFTER = 3600  # seconds; no single file takes as long to write
@@ -57,7 +68,7 @@ def write_atomically(path: Path) -> Iterator[Path]:
         ) as beside:
             yield (draft := Path(beside, path.name))
             flush(draft)
-            draft.replace(path)
+            rename(draft, path)
             flush(folder)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error

@@ -1,12 +1,13 @@
 import json
 import os
 import pty
+import select
 import signal
 import subprocess
 import sys
 import termios
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import redirect_stderr, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,11 +19,11 @@ from scripts import BUSY, Scripts, printed, write_notebook
 
 from noisepose.errors import InputError
 from noisepose.jobs import progress
-from noisepose.jobs.board import Running, time_left
 from noisepose.jobs.graph import Job, Outcome, Workers, run_jobs, schedule
 from noisepose.jobs.job import in_order
 from noisepose.jobs.kernel import Kernel
-from noisepose.jobs.progress import Report
+from noisepose.jobs.progress import Progress
+from noisepose.jobs.status import RunningJob, time_left
 
 
 @pytest.fixture
@@ -37,19 +38,22 @@ def test_a_warm_kernel_forgets_names_and_keeps_text_unchanged(scripts):
     texts = ['"', "'''", "C:\\new\\", "{pm}", "%ls\n!x?", "é😀\u2028\0", "\udcff", "", "1"]
     value = {"texts": texts, '"\\': [1e-30, 10**30, None, True], "pair": (1, (2,))}
     where = "print(os.getpid(), os.getcwd(), sys.executable)"
+    addresses = "{c.laddr.ip for c in __import__('psutil').Process().net_connections('inet')}"
+    sockets = f"print(json.dumps(list({addresses})))"
     jobs = [
         scripts.job("first", f"{where}; left_over = 1; os.chdir('/')"),
         scripts.job("second", f"{where}; assert 'left_over' not in dir()", needs=("first",)),
         scripts.job("text é", "print(json.dumps(value))", value, needs=("second",)),
         scripts.job("light", "print('torch' in sys.modules)", needs=("text é",)),
-        scripts.job("sockets", "import ipykernel; print(ipykernel.get_connection_info())"),
+        scripts.job("sockets", sockets),
     ]
     before = set(descendants(os.getpid()))
     first, second, text, light, sockets = run_jobs(jobs, scripts.out, Workers(1))
     assert printed(first) == printed(second)
     assert printed(first).endswith(f" {scripts.folder} {sys.executable}")
     assert printed(text) == json.dumps(value)
-    assert printed(light) == "False" and json.loads(printed(sockets))["transport"] == "ipc"
+    assert printed(light) == "False"
+    assert json.loads(printed(sockets)) == ["127.0.0.1"]
     assert {file.name for file in scripts.out.iterdir()} == {f"{job.name}.ipynb" for job in jobs}
     assert set(descendants(os.getpid())) <= before
 
@@ -123,9 +127,40 @@ def test_no_kernel_outlives_the_runner(scripts, stop):
     assert not sockets.exists() and not list(scripts.out.iterdir())
 
 
+def test_orphans_and_children_in_a_session_of_their_own_end_too(scripts):
+    orphan = "int(subprocess.check_output('sleep 600 >/dev/null & echo $!', shell=True))"
+    apart = "subprocess.Popen(['sleep', '600'], start_new_session=True).pid"
+    with scripts.runner(f"announce('busy', {orphan}, {apart}); sum(range(10**15))") as runner:
+        family = [psutil.Process(pid) for pid in scripts.announced("busy")]
+        runner.kill()
+        wait_until_gone(family)
+
+
+def test_a_kernel_ends_when_its_supervisor_is_killed(scripts):
+    with scripts.runner(f"if not Path('busy').exists(): {BUSY}") as runner:
+        family = [psutil.Process(pid) for pid in scripts.announced("busy")]
+        family[0].parent().kill()
+        wait_until_gone(family)
+        assert runner.wait(PATIENCE) == 0
+
+
+def test_a_kernel_ignores_a_request_with_the_wrong_signature(tmp_path):
+    kernel = Kernel(tmp_path, {})
+    try:
+        kernel.connect()
+        session = kernel.client.session
+        key, session.key = session.key, b"wrong"
+        kernel.client.execute("open('unsigned', 'x').close()")
+        session.key = key
+        run_sync(kernel.client.execute_interactive)("open('signed', 'x').close()", timeout=PATIENCE)
+    finally:
+        kernel.close()
+    assert [file.name for file in tmp_path.iterdir()] == ["signed"]
+
+
 def test_no_kernel_outlives_a_runner_killed_as_it_starts_one(scripts):
     with scripts.runner(BUSY, stderr=subprocess.DEVNULL) as runner:
-        wait_for(lambda: len(descendants(runner.pid)) > 1, "a kernel and its watcher")
+        wait_for(lambda: len(descendants(runner.pid)) > 1, "a kernel and its supervisor")
         family = descendants(runner.pid)
         kill([runner])
         wait_until_gone(family)
@@ -134,7 +169,7 @@ def test_no_kernel_outlives_a_runner_killed_as_it_starts_one(scripts):
 def test_a_notebook_that_does_not_fit_on_the_disk_leaves_the_old_one(scripts):
     scripts.out.mkdir()
     (scripts.out / "job-0.ipynb").write_text("old")
-    limit = "import psutil; psutil.Process(os.getppid()).rlimit(psutil.RLIMIT_FSIZE, (999, 999))"
+    limit = "import psutil; psutil.Process().parents()[1].rlimit(psutil.RLIMIT_FSIZE, (999, 999))"
     if not hasattr(psutil, "RLIMIT_FSIZE"):
         pytest.skip("a running process's file size cannot be limited here")
     with scripts.runner(limit, stderr=subprocess.PIPE) as runner:
@@ -195,8 +230,8 @@ def test_the_longest_remaining_path_starts_first():
         def slots(self):
             return 1
 
-        def report(self, name):
-            return Report()
+        def progress(self, name):
+            return Progress()
 
         def start(self, job, folder):
             started.append(job.name)
@@ -214,22 +249,64 @@ def test_time_left_learns_from_reports_and_from_each_notebook():
     trainings = [Job(f"train-{n}", Path("train"), {}, seconds=10) for n in range(2)]
     rows = [Job(f"row-{n}", Path("row"), {}, seconds=10) for n in range(2)]
     outcomes = {"row-0": Outcome("row-0", "done", 2, "", Path())}
-    running = Running(started=0)
-    running.hear(Report(0.1), now=100)
-    running.hear(Report(0.2), now=200)
+    running = RunningJob(started=0)
+    running.update(Progress(0.1), now=100)
+    running.update(Progress(0.2), now=200)
     left = time_left([*trainings, *rows], outcomes, {"train-0": running}, slots=1, now=200)
     assert left == pytest.approx(800 + 1000 + 2)
 
 
 def test_without_a_runner_reports_are_printed_now_and_then(monkeypatch, capsys):
-    monkeypatch.delenv(progress.REPORT_FILE, raising=False)
+    monkeypatch.delenv(progress.PROGRESS_FILE, raising=False)
     progress.report(1)
     capsys.readouterr()
     with monkeypatch.context() as patch:
         for second in range(41):
             patch.setattr(progress.time, "monotonic", lambda second=second: second)
             progress.report(second / 40, f"step {second}")
-    assert capsys.readouterr().out == "38% step 15\n75% step 30\n"
+    assert capsys.readouterr().err == "38% step 15\n75% step 30\n"
+
+
+def test_a_notebook_shows_a_bar_only_to_somebody_who_runs_it_by_hand(tmp_path):
+    kernel = Kernel(tmp_path, {})
+    cell = f"""
+import os, time
+from noisepose.jobs.progress import report
+os.environ.pop("{progress.PROGRESS_FILE}", None)
+report(0.1); time.sleep(1.1); report(0.5, "frame 5"); report(1)
+"""
+
+    def shown(by_hand):
+        messages = []
+        execute = run_sync(kernel.client.execute_interactive)
+        reply = execute(cell, allow_stdin=by_hand, output_hook=messages.append, timeout=PATIENCE)
+        assert reply["content"]["status"] == "ok"
+        return "".join(message["content"].get("text", "") for message in messages)
+
+    try:
+        kernel.connect()
+        _, bar, *afterwards = shown(by_hand=True).split("\r")
+        assert bar.startswith(" 50% |") and bar.endswith("left  frame 5")
+        assert "".join(afterwards) == " " * len(bar)
+        assert shown(by_hand=False) == ""
+    finally:
+        kernel.close()
+
+
+def test_without_a_runner_a_terminal_shows_a_bar(monkeypatch):
+    monkeypatch.delenv(progress.PROGRESS_FILE, raising=False)
+    monkeypatch.setattr(progress, "_BAR_AFTER", 0)
+    progress.report(1)
+    screen, terminal = pty.openpty()
+    termios.tcsetwinsize(terminal, (24, 100))
+    with open(terminal, "w", encoding="utf-8") as stream, redirect_stderr(stream):
+        for fraction in (0.6, 0.2, 1):  # the first piece of work is broken off
+            progress.report(fraction)
+        seen = bytearray()
+        while b" 20% |" not in seen and select.select([screen], [], [], 5)[0]:
+            seen += os.read(screen, 1 << 16)
+    os.close(screen)
+    assert b" 60% |" in seen and b" 20% |" in seen and b"\n" not in seen
 
 
 GUARD = "from noisepose.jobs.parameters import refuse_unknown\nrefuse_unknown(globals())"

@@ -21,13 +21,13 @@ from distributed.utils import silence_logging_cmgr
 from ..errors import InputError
 from .job import Job, Outcome, one_line
 from .pool import LocalPool
-from .progress import Report
+from .progress import Progress
 
 # %% auto #0
-__all__ = ['deal_gpus', 'ClusterPool']
+__all__ = ['assign_gpus', 'ClusterPool']
 
 # %% ../../nbs/jobs/cluster.ipynb #3dcbec77
-def deal_gpus(
+def assign_gpus(
     visible: str,  # the value of CUDA_VISIBLE_DEVICES, or ""
     count: int,  # of kernels
 ) -> list[str | None]:
@@ -36,12 +36,12 @@ def deal_gpus(
     return [gpus[index % len(gpus)].strip() or None for index in range(count)]
 
 # %% ../../nbs/jobs/cluster.ipynb #ec459f58
-class _Kernels(distributed.WorkerPlugin):
+class _PoolPlugin(distributed.WorkerPlugin):
     def __init__(self, cwd: Path, threads: int) -> None:
         self.cwd, self.threads = cwd, threads
 
     def setup(self, worker: Any) -> None:
-        gpus = deal_gpus(os.environ.get("CUDA_VISIBLE_DEVICES", ""), worker.state.nthreads)
+        gpus = assign_gpus(os.environ.get("CUDA_VISIBLE_DEVICES", ""), worker.state.nthreads)
         self.pool = LocalPool(self.cwd, self.threads, gpus)
 
     async def teardown(self, worker: Any) -> None:
@@ -55,9 +55,9 @@ def _run_on_worker(run: str, job: Job, folder: Path) -> Outcome:
         if not path.exists():
             raise InputError(f"The worker at {worker.address} cannot see {path}. Is it shared?")
     future: Future[Outcome] = kernels.pool.start(job, folder)
-    told = Report()
+    told = Progress()
     while not wait([future], timeout=1).done:
-        if (report := kernels.pool.report(job.name)) != told:
+        if (report := kernels.pool.progress(job.name)) != told:
             worker.log_event(run, [job.name, *report])
             told = report
     if worker.status.name.startswith("clos"):  # pre-empted, which is no fault of the job
@@ -65,7 +65,7 @@ def _run_on_worker(run: str, job: Job, folder: Path) -> Outcome:
     return future.result()
 
 # %% ../../nbs/jobs/cluster.ipynb #7cbdef90
-class _Janitor(distributed.SchedulerPlugin):
+class _CloseOnDisconnect(distributed.SchedulerPlugin):
     def __init__(self, client: str, run: str) -> None:
         self.client, self.run = client, run
 
@@ -88,7 +88,7 @@ class ClusterPool:
     ) -> None:
         self._run, self._slots = f"noisepose-{uuid4().hex}", 0
         self._lost = InputError(f"Lost the Dask scheduler at {address}. Finished work is kept.")
-        self._reports: dict[str, Report] = {}
+        self._reports: dict[str, Progress] = {}
         self._tasks: dict[str, Any] = {}  # Dask cancels a task that nobody holds
         connect: Any = distributed.Client  # which has no annotations
         try:
@@ -96,9 +96,11 @@ class ClusterPool:
         except (OSError, ValueError, RuntimeError) as error:
             raise InputError(f"No Dask scheduler answers at {address}: {error}") from error
         try:
-            self._client.register_plugin(_Janitor(self._client.id, self._run), name=self._run)
-            self._client.register_plugin(_Kernels(cwd, threads), name=self._run)
-            self._client.subscribe_topic(self._run, self._hear)
+            self._client.register_plugin(
+                _CloseOnDisconnect(self._client.id, self._run), name=self._run
+            )
+            self._client.register_plugin(_PoolPlugin(cwd, threads), name=self._run)
+            self._client.subscribe_topic(self._run, self._receive)
         except Exception as error:
             self._client.close()
             raise InputError(
@@ -132,14 +134,14 @@ class ClusterPool:
         self._tasks[job.name].add_done_callback(finish)
         return future
 
-    def report(self, name: str) -> Report:
-        return self._reports.get(name, Report())
+    def progress(self, name: str) -> Progress:
+        return self._reports.get(name, Progress())
 
     def close(self) -> None:
         # A client that is trying to reconnect logs a long traceback on being closed.
         with silence_logging_cmgr(logging.CRITICAL):
             self._client.close()
 
-    def _hear(self, event: tuple[float, Any]) -> None:
+    def _receive(self, event: tuple[float, Any]) -> None:
         name, fraction, note = event[1]
-        self._reports[name] = Report(fraction, note)
+        self._reports[name] = Progress(fraction, note)

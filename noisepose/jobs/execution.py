@@ -55,4 +55,4 @@ class Execution:
         "Write the notebook as it stands."
         with write_atomically(self.target) as draft:
             text = v4.writes(self.notebook, ensure_ascii=True)  # type: ignore[no-untyped-call]
-            draft.write_text(text + "\n")
+            draft.write_text(text + "\n", encoding="utf-8")

@@ -17,9 +17,9 @@ from typing import TYPE_CHECKING
 
 from ..errors import InputError
 from ..files import make_folder
-from .board import Board
 from .job import Job, Outcome, Workers, in_order, path_lengths
 from .parameters import check_parameters
+from .status import StatusLine
 
 if TYPE_CHECKING:
     from noisepose.jobs.pool import Pool
@@ -57,7 +57,7 @@ def schedule(
     waiting = sorted(ordered, key=lambda job: -lengths[job.name])
     running: dict[Future[Outcome], str] = {}
     outcomes: dict[str, Outcome] = {}
-    board = Board(ordered)
+    status = StatusLine(ordered)
     try:
         while waiting or running:
             slots = pool.slots()
@@ -70,15 +70,15 @@ def schedule(
                 elif outcomes.keys() >= set(job.awaits) and len(running) < slots:
                     running[pool.start(job, folder)] = job.name
                     waiting.remove(job)
-            board.show(outcomes, {name: pool.report(name) for name in running.values()}, slots)
+            status.show(outcomes, {name: pool.progress(name) for name in running.values()}, slots)
             if waiting and not running:  # a cluster with no workers yet
                 time.sleep(0.5)
             for future in wait(running, timeout=0.5, return_when=FIRST_COMPLETED).done:
                 outcome = outcomes[running.pop(future)] = future.result()
                 if outcome.error:
-                    board.say(f"{outcome.name} failed: {outcome.error}")
+                    status.print(f"{outcome.name} failed: {outcome.error}")
     finally:
-        board.close(outcomes)
+        status.close(outcomes)
     return outcomes
 
 # %% ../../nbs/jobs/graph.ipynb #46e9507a

@@ -5,31 +5,30 @@
 # %% ../../nbs/jobs/kernel.ipynb #11bd68eb
 from __future__ import annotations
 
+import json
 import os
 import secrets
 import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from jupyter_client.asynchronous.client import AsyncKernelClient
-from jupyter_core.utils import run_sync
+from jupyter_core.utils import ensure_event_loop, run_sync
 
-from .progress import REPORT_FILE
+from .progress import PROGRESS_FILE
+from .supervisor import EXIT_CODE, LOG, kill_group, start_supervised
 
 # %% auto #0
 __all__ = ['Kernel']
 
-# %% ../../nbs/jobs/kernel.ipynb #1ac10d05
-_LIFELINE = """
-exec 3<&0 </dev/null
-(read _ <&3; rm -rf "$0"; kill -s KILL 0) &
-exec "$@" 3<&-
-"""
-_LONGEST_SOCKET_FOLDER = 64  # a socket's whole path must fit in about 100 bytes
+# %% ../../nbs/jobs/kernel.ipynb #15972123
 _START_TIMEOUT = 600  # seconds; imports from a busy network disk are slow
+_KILLED = -9  # the exit code after SIGKILL, a name that Windows lacks
 
 
 class _Client(AsyncKernelClient):
@@ -40,7 +39,7 @@ class _Client(AsyncKernelClient):
 
     is_alive = _async_is_alive
 
-# %% ../../nbs/jobs/kernel.ipynb #192b5635
+# %% ../../nbs/jobs/kernel.ipynb #1ac10d05
 class Kernel:
     "A running IPython kernel. Use it from one thread; `kill` may be called from any."
 
@@ -49,60 +48,67 @@ class Kernel:
         cwd: Path,
         environment: Mapping[str, str],  # on top of this process's
     ) -> None:
-        short = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_SOCKET_FOLDER
-        self._folder = tempfile.TemporaryDirectory(
-            prefix="noisepose-", dir=None if short else "/tmp", ignore_cleanup_errors=True
-        )
-        folder = Path(self._folder.name)
-        self.report_file, self._log = folder / "report", folder / "log"
-        self.client = _Client(
-            transport="ipc", ip=str(folder / "socket"), connection_file=str(folder / "kernel.json")
-        )
-        self.client.session.key = secrets.token_hex().encode()
-        self.client.write_connection_file()
-        command = [sys.executable, "-m", "ipykernel_launcher", "-f", self.client.connection_file]
+        self._temporary = tempfile.TemporaryDirectory("", "noisepose-", ignore_cleanup_errors=True)
+        self._folder = folder = Path(self._temporary.name)
+        self.progress_file, self._connection_file = folder / "progress", folder / "kernel.json"
+        connection = {"transport": "tcp", "ip": "127.0.0.1", "key": secrets.token_hex()}
+        self._connection_file.write_text(json.dumps(connection), encoding="utf-8")
+        command = [sys.executable, "-m", "ipykernel_launcher", "-f", str(self._connection_file)]
+        command += ["--HistoryManager.enabled=False", "--log-level=ERROR"]
         own = {
             "IPYTHONDIR": str(folder),
             "MPLBACKEND": "module://matplotlib_inline.backend_inline",
-            "JPY_PARENT_PID": "0",  # the lifeline takes the place of the kernel's own watch
-            REPORT_FILE: str(self.report_file),
+            "JPY_PARENT_PID": "0",  # the supervisor takes the place of the kernel's own watch,
+            "JPY_INTERRUPT_EVENT": "0",  # and a runner inside Jupyter must not pass on its own
+            PROGRESS_FILE: str(self.progress_file),
         }
-        with self._log.open("wb") as log:
-            self.client.process = self.process = subprocess.Popen(
-                ["/bin/sh", "-c", _LIFELINE, folder, *command, "--HistoryManager.enabled=False"],
-                stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=log,
-                cwd=cwd,
-                env={**os.environ, **environment, **own},
-                start_new_session=True,
-            )
+        self.client = _Client()
+        self.client.process = self.process = start_supervised(
+            str(folder), command, cwd, {**os.environ, **environment, **own}
+        )
 
     def connect(self) -> None:
         "Wait until the kernel answers."
+        deadline = time.monotonic() + _START_TIMEOUT
+        while not self.client.shell_port:
+            if self.process.poll() is not None or time.monotonic() > deadline:
+                raise RuntimeError("The kernel did not start.")
+            try:
+                connection = json.loads(self._connection_file.read_bytes())
+            except (OSError, ValueError):  # it is being written
+                connection = {}
+            if "shell_port" in connection:
+                self.client.load_connection_info(connection)
+            else:
+                time.sleep(0.01)
+        ensure_event_loop(prefer_selector_loop=True)  # ZeroMQ cannot use Windows's usual loop
         self.client.start_channels(stdin=False, hb=False, control=False)
         self.client.allow_stdin = False
         run_sync(self.client.wait_for_ready)(timeout=_START_TIMEOUT)
 
-    def last_words(self) -> str:
+    def cause_of_death(self) -> str:
         "Why the kernel is dead."
-        code = self.process.poll() or 0
-        if code == -signal.SIGKILL:
+        code, lines = self.process.poll() or 0, []
+        with suppress(OSError, ValueError):  # the supervisor's own code, if it could not tell
+            lines = (self._folder / LOG).read_text("utf-8", "replace").splitlines()
+            code = int((self._folder / EXIT_CODE).read_bytes())
+        if code == _KILLED:
             return "it was killed, as happens when memory runs out"
         if code < 0:
             return str(signal.strsignal(-code))
-        lines = self._log.read_text(errors="replace").splitlines() if self._log.exists() else []
         return ": ".join([f"exit status {code}", *lines[-1:]])
 
     def kill(self) -> None:
-        "End the kernel and its children by cutting the lifeline."
+        "End the kernel and its children."
         assert self.process.stdin
-        self.process.stdin.close()
-        self.process.kill()
+        # Closing is not enough if a fork of this process holds the pipe too.
+        with suppress(OSError, ValueError), self.process.stdin as pipe:
+            pipe.write(b"\n")
         self.process.wait()
+        kill_group(self.process.pid)  # in case somebody killed the supervisor
 
     def close(self) -> None:
         "Kill the kernel and release its sockets."
         self.kill()
         self.client.context.destroy(linger=0)
-        self._folder.cleanup()
+        self._temporary.cleanup()

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Protocol
 
 from .job import Job, Outcome
-from .progress import Report
+from .progress import Progress
 from .worker import Worker
 
 # %% auto #0
@@ -28,7 +28,7 @@ class Pool(Protocol):
     def start(self, job: Job, folder: Path) -> Future[Outcome]:
         "Begin to execute `job` into `folder`. Called only while a slot is free."
 
-    def report(self, name: str) -> Report:
+    def progress(self, name: str) -> Progress:
         "What the running job of that name last reported."
 
     def close(self) -> None:
@@ -59,8 +59,8 @@ class LocalPool:
             self._latest[worker] = job.name, future
         return future
 
-    def report(self, name: str) -> Report:
-        return next((w.report() for w, job in self._busy().items() if job == name), Report())
+    def progress(self, name: str) -> Progress:
+        return next((w.progress() for w, job in self._busy().items() if job == name), Progress())
 
     def close(self) -> None:
         for worker in self._workers:

@@ -19,7 +19,7 @@ from uuid import uuid4
 from filelock import FileLock, Timeout
 
 from ..errors import InputError
-from ..files import flush, make_folder
+from ..files import flush, make_folder, rename
 
 # %% auto #0
 __all__ = ['FORMAT', 'MANIFEST', 'Store']
@@ -50,7 +50,7 @@ def _seal(folder: Path) -> None:
         for file in sorted(folder.rglob("*"))
         if file.is_file()
     }
-    with (folder / MANIFEST).open("x") as stream:
+    with (folder / MANIFEST).open("x", encoding="utf-8") as stream:
         json.dump({"format": FORMAT, "files": files}, stream, indent=1)
     for path in (*folder.rglob("*"), folder):
         flush(path)
@@ -133,8 +133,8 @@ class Store:
             _seal(draft)
             make_folder(folder.parent)
             if folder.exists():
-                folder.rename(site / "damaged")
-            draft.rename(folder)
+                rename(folder, site / "damaged")
+            rename(draft, folder)
             flush(folder.parent)
         finally:
             shutil.rmtree(site, ignore_errors=True)

@@ -9,12 +9,13 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 from ..errors import InputError
 from .job import Job, Outcome, one_line
 from .kernel import Kernel
-from .progress import Report, read_report
+from .progress import Progress, read_progress
 
 # %% auto #0
 __all__ = ['Worker']
@@ -53,10 +54,10 @@ class Worker:
         "Begin to execute `job` into `folder`."
         return self._thread.submit(self._run, job, job.saved_in(folder))
 
-    def report(self) -> Report:
+    def progress(self) -> Progress:
         "What the running job last reported."
         kernel = self._kernel
-        return read_report(kernel.report_file) if kernel else Report()
+        return read_progress(kernel.progress_file) if kernel else Progress()
 
     def kill(self) -> None:
         "Kill the kernel at once, and start no other. An unfinished notebook is not saved."
@@ -95,7 +96,7 @@ class Worker:
             run(kernel)
         except Exception as error:
             died = kernel.process.poll() is not None
-            cause = f"The kernel died: {kernel.last_words()}." if died else one_line(error)
+            cause = f"The kernel died: {kernel.cause_of_death()}." if died else one_line(error)
             self._discard_kernel()
             if died and retries:
                 return self._attempt(run, retries - 1)
@@ -116,7 +117,8 @@ class Worker:
         # Not awaited: the kernel takes requests in order, so the next notebook starts after it.
         code = _RESET.format(cwd=str(self._cwd), first=not self._used)
         kernel.client.execute(code, silent=True, stop_on_error=False)
-        kernel.report_file.unlink(missing_ok=True)
+        with suppress(OSError):  # absent, or on Windows being read
+            kernel.progress_file.unlink()
         self._used = True
 
     def _discard_kernel(self) -> None:

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..jobs.board import duration, time_left
 from ..jobs.experiments import experiment
 from ..jobs.job import Job, Workers, in_order
+from ..jobs.status import duration, time_left
 from .artefacts import Recipe
 from .costs import Costs
 from .rows import STUDY_ROWS

@@ -5,12 +5,12 @@
 # %% ../../nbs/training/patches.ipynb #20129767
 from __future__ import annotations
 
-import resource
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -72,16 +72,12 @@ class Patches:
 
     def __init__(self, people: People, shards: Sequence[Path]) -> None:
         self.people = people
-        # Each mapped shard holds a file open, and MPII has more shards than macOS allows at first.
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        if 0 < soft < (wanted := 2 * len(shards) + 256):
-            resource.setrlimit(
-                resource.RLIMIT_NOFILE, (min(wanted, hard) if hard > 0 else wanted, hard)
-            )
         self.pixels: list[NDArray[np.uint8]] = []
         grids = [np.load(shard / "grids.npy") for shard in shards]
         for shard, grid in zip(shards, grids, strict=True):
-            flat = np.asarray(np.memmap(shard / "pixels.bin", np.uint8, "r"))
+            # NumPy's map would hold the file open, and MPII has more shards than macOS allows.
+            file = shard / "pixels.bin"
+            flat = torch.from_file(str(file), False, file.stat().st_size, dtype=torch.uint8).numpy()
             for start, width, height in grid[:, :3].astype(int):
                 self.pixels.append(flat[start : start + height * width * 3].reshape(height, -1, 3))
         self.first, self.pitch = np.concatenate(grids)[:, 3:5], np.concatenate(grids)[:, 5]
