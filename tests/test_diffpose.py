@@ -8,8 +8,8 @@ from noisepose.errors import InputError
 from noisepose.models.diffpose import DiffPose, Regressor, Size
 from noisepose.models.diffusion import Diffusion
 from noisepose.models.embedding import Embedding, soft_bins
-from noisepose.pose.mpjpe import aligned_mpjpe, inside_ball, mpjpe
-from noisepose.pose.pools import draw_from, is_lost, pool_of
+from noisepose.pose.samples import draw_from, is_lost, pool_of
+from noisepose.safety.lifter_scores import aligned_mpjpe, inside_ball, mpjpe
 
 TINY = Size(width=8, layers=1, condition=16, hidden=16)
 

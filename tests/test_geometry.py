@@ -17,7 +17,7 @@ from noisepose.pose.heatmaps import decode, encode
 from noisepose.pose.skeleton import Skeleton
 from noisepose.training.batches import Batches
 from noisepose.training.patches import Patches, write_patches
-from noisepose.training.recipes import Augmentation
+from noisepose.training.settings import Augmentation
 from noisepose.units import to_pixels
 
 seeded = settings(derandomize=True, deadline=None, max_examples=30, database=None)

@@ -1,4 +1,4 @@
-"""From recorded poses and transplanted heatmaps to a keep-out zone."""
+"""From recorded poses and simulated heatmaps to a keep-out zone."""
 
 import math
 from dataclasses import replace
@@ -17,14 +17,13 @@ from noisepose.models.diffpose import DiffPose, Regressor, Size
 from noisepose.noise.draws import generator_for
 from noisepose.noise.gaussian import GDiv
 from noisepose.pose.heatmaps import encode
-from noisepose.pose.mpjpe import aligned_mpjpe
 from noisepose.pose.skeleton import COCO, MPII
 from noisepose.pose.views import TREE, mirrored, vary, view, with_midpoints
 from noisepose.safety.keep_out import THICKNESS, Margins, margin_needed
-from noisepose.safety.lift_scores import calibrate, measure, over_clips
 from noisepose.safety.lifter import SHIPPED, Lifter
-from noisepose.safety.lifting import Lift, ViewBatches, Views, disguise
-from noisepose.safety.transplant import Bank, make_bank
+from noisepose.safety.lifter_scores import aligned_mpjpe, calibrate, measure, over_clips
+from noisepose.safety.lifter_training import LiftPoses, ViewBatches, Views, swap_and_turn
+from noisepose.safety.simulation import HeatmapLibrary, collect_heatmaps
 from noisepose.uncertainty.calibration import Range
 from noisepose.units import to_images
 
@@ -111,13 +110,13 @@ def test_a_batch_depends_on_the_step_alone():
     assert not torch.equal(batches(3).points, batches(4).points)
 
 
-def test_a_transplant_keeps_the_nearest_donor_s_errors():
+def test_simulated_heatmaps_keep_the_nearest_person_s_errors():
     labels, errors = torch.randn(3, 16, 2), torch.randn(3, 2, 2, 16, 5, 2) / 10
     places = labels[:, None, None, :, None] + errors
     pools = torch.cat([places, torch.rand(3, 2, 2, 16, 5, 1)], 5)
-    bank = Bank(labels, pools, torch.arange(6.0).view(3, 2)).with_mirrors()
+    library = HeatmapLibrary(labels, pools, torch.arange(6.0).view(3, 2)).with_mirrors()
     points = torch.cat([labels[[2]], mirrored(labels[[1]])]) + 0.05
-    found, levels = bank.transplant(
+    found, levels = library.simulate(
         points, torch.tensor([1, 0]), torch.tensor([0, 1]), generator_for(0)
     )
     wanted = torch.cat([errors[[2], 1, 0], mirrored(errors[[1], 0, 1])])
@@ -125,35 +124,35 @@ def test_a_transplant_keeps_the_nearest_donor_s_errors():
     assert torch.equal(found[0, ..., 2], pools[2, 1, 0, ..., 2]) and levels.tolist() == [4, 3]
 
 
-def test_a_disguise_turns_heatmaps_about_their_joints_and_swaps_a_quarter():
+def test_augmenting_turns_heatmaps_about_their_joints_and_swaps_a_quarter():
     torch.manual_seed(0)
     points = torch.rand(500, 16, 2)
     own, other = (torch.cat([points + gap, torch.ones(500, 16, 1)], 2) for gap in (0.0, 1.0))
-    offsets = disguise(own[:, :, None], other[:, :, None], points)[:, :, 0, :2] - points
+    offsets = swap_and_turn(own[:, :, None], other[:, :, None], points)[:, :, 0, :2] - points
     swapped = offsets.norm(dim=2) > 1e-5
     assert abs(swapped.float().mean() - 0.25) < 0.03 and offsets[swapped].std() > 0.5
     assert torch.allclose(offsets[swapped].norm(dim=1), torch.tensor(2**0.5), atol=1e-5)
 
 
-def test_a_bank_keeps_people_estimators_and_conditions_apart(tmp_path):
+def test_a_library_keeps_people_estimators_and_conditions_apart(tmp_path):
     write_figures(tmp_path, train=2, test=1)
     people, both = load_people(tmp_path).people, [estimator(), estimator(0.0, size=24)]
     conditions = [Condition(GDiv(), 0.0), Condition(GDiv(), 0.3)]
-    bank, alone = (make_bank(both, some, conditions) for some in (people, people[[1]]))
-    peaks = bank.pools[..., 0, 2]
+    library, alone = (collect_heatmaps(both, some, conditions) for some in (people, people[[1]]))
+    peaks = library.pools[..., 0, 2]
     assert peaks.shape == (3, 2, 2, 16) and peaks[:, 0].all() and not peaks[:, 1].any()
     assert torch.equal(peaks[1], alone.pools[0, ..., 0, 2])
-    assert (bank.levels[:, 0] < 0.1).all() and ((bank.levels[:, 1] - 0.3).abs() < 0.05).all()
+    assert (library.levels[:, 0] < 0.1).all() and ((library.levels[:, 1] - 0.3).abs() < 0.05).all()
     with pytest.raises(InputError, match="label for every joint"):
-        make_bank(both, replace(people, labelled=~people.labelled), conditions)
+        collect_heatmaps(both, replace(people, labelled=~people.labelled), conditions)
 
 
 @pytest.mark.parametrize("build", [DiffPose, Regressor])
 def test_the_loss_never_reads_a_value_or_leaves_its_device(build):
     shapes = (9, 16, 2), (9, 2, 3, 16, 8, 3), (9, 3)
-    bank = Bank(*(torch.empty(shape, device="meta") for shape in shapes))
+    library = HeatmapLibrary(*(torch.empty(shape, device="meta") for shape in shapes))
     batch = Views(*(part.to("meta") for part in ViewBatches(POSES, 4)(0)))
-    assert Lift(bank, bank, batch).loss(build(TINY).to("meta"), batch).is_meta
+    assert LiftPoses(library, library, batch).loss(build(TINY).to("meta"), batch).is_meta
 
 
 def test_a_margin_must_hold_the_bones_between_the_joints():

@@ -17,14 +17,13 @@ from noisepose.noise.gaussian import GDiv, GId
 from noisepose.pose.heatmaps import encode
 from noisepose.pose.samples import sample_cells
 from noisepose.pose.skeleton import MPII
+from noisepose.recipes.variations import Variation, observe
 from noisepose.uncertainty.calibration import Calibration
 from noisepose.uncertainty.conformal import conformal_bound
-from noisepose.uncertainty.coverage import cross_fitted
+from noisepose.uncertainty.coverage import ause, cross_fitted, error_when_answering
 from noisepose.uncertainty.cues import heatmap_cues, sample_spread, width
-from noisepose.uncertainty.ranking import ause, error_when_answering
+from noisepose.uncertainty.observations import Observations
 from noisepose.uncertainty.regions import DIRECTIONS, Regions, reach_of
-from noisepose.uncertainty.rehearsal import Take, rehearse
-from noisepose.uncertainty.sightings import Sightings
 
 
 def simulated(count, sigma=0.0, seed=0, side=256.0):
@@ -33,7 +32,7 @@ def simulated(count, sigma=0.0, seed=0, side=256.0):
     confidence = random.uniform(0.1, 1, (count, 3))
     scale = (side / 256 + 20 * sigma) * np.array([1, 1, 3]) / confidence
     joints = random.standard_t(3, (count, 3, 2)) * scale[..., None]
-    return Sightings(joints, {"confidence": confidence}, side * each, sigma * each, 0 * each)
+    return Observations(joints, {"confidence": confidence}, side * each, sigma * each, 0 * each)
 
 
 def fitted(seen, **options):
@@ -42,7 +41,7 @@ def fitted(seen, **options):
 
 @pytest.fixture(scope="module")
 def calibration():
-    return fitted(Sightings.joined([simulated(3000), simulated(3000, 0.2, 1)]), bands=2)
+    return fitted(Observations.joined([simulated(3000), simulated(3000, 0.2, 1)]), bands=2)
 
 
 def test_samples_follow_the_heights_and_survive_empty_heatmaps():
@@ -116,8 +115,8 @@ def test_a_score_on_any_scale_sizes_the_regions(change, ratio):
 def test_a_faint_body_is_answered_only_where_noise_explains_it():
     clean, noisy = simulated(300), simulated(300, 0.2)
     clean.cues["confidence"][:] += 1
-    assert fitted(Sightings.joined([clean, noisy]), bands=2).regions(noisy[:9]).answered.all()
-    regions = fitted(Sightings.joined([clean, noisy]), bands=2).regions(simulated(9))
+    assert fitted(Observations.joined([clean, noisy]), bands=2).regions(noisy[:9]).answered.all()
+    regions = fitted(Observations.joined([clean, noisy]), bands=2).regions(simulated(9))
     assert not regions.answered.any() and "fainter" in regions.doubts[0]
 
 
@@ -205,16 +204,21 @@ def shipped():
 def test_behind_a_covered_lens_the_shipped_model_does_not_know(shipped, grey, sigma):
     blank = torch.full((1, 3, 200, 200), float(grey))
     [image] = GDiv()(blank, sigma, torch.Generator().manual_seed(0))
-    regions = Calibration.shipped(shipped).regions(Sightings.of(locate(shipped, image), image))
+    regions = Calibration.shipped(shipped).regions(Observations.of(locate(shipped, image), image))
     assert not regions.answered.any()
 
 
 def test_the_shipped_regions_hold_real_joints_and_grow_with_noise(shipped, shared):
     everyone, estimator = load_people(shared / "lsp").people, shipped
-    people, takes = everyone[everyone.test][::25], [Take(GDiv(), 0), Take(GId(), 0.6)]
-    seen, truth = zip(*(rehearse(estimator, people[[n]], takes) for n in range(40)), strict=True)
+    people, variations = (
+        everyone[everyone.test][::25],
+        [Variation(GDiv(), 0), Variation(GId(), 0.6)],
+    )
+    seen, truth = zip(
+        *(observe(estimator, people[[n]], variations) for n in range(40)), strict=True
+    )
     regions, truth = (
-        Calibration.shipped(estimator).regions(Sightings.joined(seen)),
+        Calibration.shipped(estimator).regions(Observations.joined(seen)),
         np.vstack(truth),
     )
     for rows in (slice(0, None, 2), slice(1, None, 2)):

@@ -16,7 +16,7 @@ from noisepose.training.batches import Batches, TrainingNoise, ahead
 from noisepose.training.loop import train
 from noisepose.training.objectives import FindJoints, RemoveNoise
 from noisepose.training.patches import Patches, write_patches
-from noisepose.training.recipes import Augmentation, Schedule, Targets
+from noisepose.training.settings import Augmentation, Schedule, Targets
 
 SCHEDULE = Schedule(max_steps=9, batch=4, validations=3, compile_from=0)
 no_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")

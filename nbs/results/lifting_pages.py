@@ -76,6 +76,6 @@ def volumes(scores: pd.DataFrame) -> None:
         ax.set(xlabel=f"Sigma of {noise} noise on the frame")
         ax.spines[["top", "right"]].set_visible(False)
     axes[0].set(ylabel="90% keep-out zone (m³)", ylim=(0, None))
-    figure.suptitle("Transplanted heatmaps: the link from photo to 3D is simulated", fontsize=10)
+    figure.suptitle("The link from photo to 3D is simulated", fontsize=10)
     legend = axes[0].get_legend_handles_labels()
     figure.legend(*legend, frameon=False, loc="outside lower center", ncols=2)

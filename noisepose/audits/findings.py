@@ -25,7 +25,7 @@ from ..pose.oks import oks
 from ..pose.pckh import relative_errors
 from ..uncertainty.calibration import Calibration
 from ..uncertainty.coverage import Coverage, cross_fitted, truth_for
-from ..uncertainty.sightings import Sightings
+from ..uncertainty.observations import Observations
 
 # %% auto #0
 __all__ = ['PERCENTILES', 'Finding', 'Findings']
@@ -49,9 +49,11 @@ class Finding:
 PERCENTILES = (50, 95, 99)
 
 
-def _sightings(made: Predictions, side: NDArray[Any]) -> Sightings:
+def _observations(made: Predictions, side: NDArray[Any]) -> Observations:
     assert made.levels is not None
-    return Sightings(made.joints, {"confidence": made.confidence}, side, *made.levels[made.frame].T)
+    return Observations(
+        made.joints, {"confidence": made.confidence}, side, *made.levels[made.frame].T
+    )
 
 # %% ../../nbs/audits/findings.ipynb #78a416c5
 class Findings:
@@ -107,24 +109,24 @@ class Findings:
     def curve(self, name: str) -> dict[float, Score]:
         return {sigma: self[name, sigma].score for sigma in self.request.sigmas}
 
-    def _labelled_sightings(self, name: str) -> tuple[Sightings, NDArray[Any], NDArray[Any]]:
+    def _labelled_observations(self, name: str) -> tuple[Observations, NDArray[Any], NDArray[Any]]:
         "An entry's people at one sigma after another, with their labels and groups."
         audit, sigmas = self.audit, self.request.sigmas
-        seen = [_sightings(audit.predictions[name, s], self.people.side) for s in sigmas]
+        seen = [_observations(audit.predictions[name, s], self.people.side) for s in sigmas]
         truth = truth_for(self.entries[name].candidate.estimator.skeleton, self.people)
         rows = np.tile(np.arange(len(truth)), len(sigmas))
-        return Sightings.joined(seen), truth[rows], self.people.frame[rows]
+        return Observations.joined(seen), truth[rows], self.people.frame[rows]
 
     def calibration(self, name: str) -> Calibration:
         "An entry's calibration on all the people, for use on others."
-        return Calibration.fit(*self._labelled_sightings(name), bands=len(self.request.sigmas))
+        return Calibration.fit(*self._labelled_observations(name), bands=len(self.request.sigmas))
 
     @cached_property
     def coverage(self) -> dict[Cell, Coverage]:
         "Of 90% regions from each estimator's confidence, calibrated on the other groups."
         found, sigmas, count = {}, self.request.sigmas, len(self.people)
         for name in self.entries:
-            seen, truth, groups = self._labelled_sightings(name)
+            seen, truth, groups = self._labelled_observations(name)
             regions = cross_fitted(seen, truth, groups, bands=len(sigmas))
             for number, sigma in enumerate(sigmas):
                 rows = slice(number * count, (number + 1) * count)

@@ -23,7 +23,7 @@ from ..training.batches import Batches
 from ..training.loop import train
 from ..training.objectives import FindJoints
 from ..training.patches import Patches, write_patches
-from ..training.recipes import PLAIN, Augmentation, Schedule, Targets
+from ..training.settings import PLAIN, Augmentation, Schedule, Targets
 
 # %% auto #0
 __all__ = ['VERSION', 'STRENGTHS', 'AUGMENTATION', 'adapted', 'fine_tune']

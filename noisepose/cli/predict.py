@@ -23,8 +23,8 @@ from ..images import list_images, read_pixels
 from ..pose.skeleton import Skeleton
 from ..report.overlays import draw_pose, draw_regions
 from ..uncertainty.calibration import Calibration, check_coverage
+from ..uncertainty.observations import Observations
 from ..uncertainty.regions import Regions
-from ..uncertainty.sightings import Sightings
 from ..units import to_images, to_pixels
 
 # %% auto #0
@@ -105,7 +105,7 @@ def predict_files(
             raise InputError(f"The model's heatmaps for {photo} are not finite.")
         regions = None
         if calibration and boxes is not None:  # it was calibrated on people who fill their box
-            regions = calibration.regions(Sightings.of(located, image), coverage)
+            regions = calibration.regions(Observations.of(located, image), coverage)
         names[photo.name.casefold()] += 1  # photos of one name, in different folders
         repeat = names[photo.name.casefold()]
         overlay = overlays / f"{photo.name}{f'.{repeat}' * (repeat > 1)}{OVERLAY}"

@@ -27,8 +27,8 @@ from ..pose.boxes import box_crop
 from ..report.curves import Chart
 from ..report.overlays import add_side_legend, draw_regions
 from ..uncertainty.calibration import Calibration
+from ..uncertainty.observations import Observations
 from ..uncertainty.regions import Regions
-from ..uncertainty.sightings import Sightings
 from ..units import to_images, to_pixels
 
 # %% auto #0
@@ -93,7 +93,7 @@ def draw_flow(
         [seen] = denoise(SelfTuning(denoiser), noisy, [0])
     located = locate(estimator, seen[0], [box])
     if calibration and denoiser is None:
-        regions = calibration.regions(Sightings.of(located, noisy[0]), COVERAGE)
+        regions = calibration.regions(Observations.of(located, noisy[0]), COVERAGE)
     else:
         why = "the regions were calibrated without a denoiser" if calibration else UNCALIBRATED
         regions = Regions.unknown(located.joints, COVERAGE, why)

@@ -6,16 +6,18 @@
 from __future__ import annotations
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
+
+from .heatmaps import decode
 
 # %% auto #0
-__all__ = ['sample_cells']
+__all__ = ['sample_cells', 'pool_of', 'draw_from', 'is_lost']
 
 # %% ../../nbs/pose/samples.ipynb #560fc42d
 def sample_cells(
     heatmaps: Tensor,  # (N, J, H, W); what is negative or not finite counts as zero
     count: int,
-    generator: torch.Generator | None = None,  # on the heatmaps' device
+    generator: Generator | None = None,  # on the heatmaps' device
 ) -> tuple[Tensor, Tensor]:  # (N, J, count, 2) in box coordinates, and (N, J, count) heights
     "Draw cells in proportion to their heights."
     height, width = heatmaps.shape[-2:]
@@ -26,3 +28,33 @@ def sample_cells(
     index = torch.searchsorted(running, (1 - uniform) * running[..., -1:])
     axes = [(index % width + 0.5) * 2 / width - 1, (index // width + 0.5) * 2 / height - 1]
     return torch.stack(axes, 3), flat.gather(2, index)
+
+# %% ../../nbs/pose/samples.ipynb #e1d33342
+def pool_of(
+    heatmaps: Tensor,  # (N, J, H, W); what is negative or not finite counts as zero
+    generator: Generator | None = None,  # on the heatmaps' device
+    size: int = 128,
+) -> Tensor:  # (N, J, size, 3), the peak first
+    "Sample each heatmap once."
+    heatmaps = heatmaps.float().nan_to_num(0, 0, 0).clamp(min=0)
+    place, peak = decode(heatmaps, refine=True)
+    points, heights = sample_cells(heatmaps, size - 1, generator)
+    first = torch.cat([place, peak[..., None]], 2)[:, :, None]
+    return torch.cat([first, torch.cat([points, heights[..., None]], 3)], 2)
+
+# %% ../../nbs/pose/samples.ipynb #b16b1b23
+def draw_from(
+    pools: Tensor,  # (..., size, 3)
+    count: int,
+    generator: Generator | None = None,
+) -> Tensor:  # (..., count, 3)
+    "The peak, and `count - 1` other samples drawn with replacement."
+    shape = (*pools.shape[:-2], count, 1)
+    index = torch.randint(1, pools.shape[-2], shape, generator=generator, device=pools.device)
+    index[..., 0, :].zero_()
+    return pools.gather(-2, index.expand(*shape[:-1], 3))
+
+# %% ../../nbs/pose/samples.ipynb #5d69fcac
+def is_lost(peaks: Tensor) -> Tensor:  # (..., J) heights in, (...) out
+    "Whether some joint's heatmap is nowhere above zero."
+    return ~(peaks > 0).all(-1)

@@ -25,49 +25,50 @@ from ..evaluation.estimator import SHIPPED, Estimator, marks
 from ..outputs import check_replaceable, writing_result
 from ..pose.views import with_midpoints
 from .region_tables import METHODS, RegionTables, disc_sizes
+from .variations import Variation, observe, random_variations
 from ..uncertainty.calibration import Calibration
 from ..uncertainty.coverage import cross_fitted
-from ..uncertainty.rehearsal import Take, rehearse, varied_takes
-from ..uncertainty.sightings import Sightings
+from ..uncertainty.observations import Observations
 
 # %% auto #0
-__all__ = ['TAKES', 'STRONGEST', 'TABLES', 'COMMAND', 'CALIBRATION', 'Observer', 'with_all_joints', 'calibrate', 'main']
+__all__ = ['EACH', 'STRONGEST', 'BANDS', 'TABLES', 'COMMAND', 'CALIBRATION', 'Observer', 'with_all_joints', 'calibrate', 'main']
 
 # %% ../../nbs/recipes/calibration.ipynb #eca1f450
-TAKES, STRONGEST = 12, 0.9  # for each calibration person; there are as many bands as takes
+EACH, STRONGEST = 12, 0.9  # variations of each calibration person, and their greatest sigma
+BANDS = 12  # of the level of noise
 TABLES = ("regions-choice", "regions", "regions-answered", "regions-elsewhere")
 
 # %% ../../nbs/recipes/calibration.ipynb #f0c8c126
-def _observe(
+def _observe_each(
     model: Path,
     fingerprint: str,  # keys the cache
     people: People,
-    takes: Sequence[Sequence[Take]],
-) -> list[tuple[Sightings, NDArray[Any]]]:
+    variations: Sequence[Sequence[Variation]],
+) -> list[tuple[Observations, NDArray[Any]]]:
     estimator = Estimator.load(model)
-    return [rehearse(estimator, people[[row]], own) for row, own in enumerate(takes)]
+    return [observe(estimator, people[[row]], own) for row, own in enumerate(variations)]
 
 # %% ../../nbs/recipes/calibration.ipynb #a2064232
 @dataclass(frozen=True)
 class Observer:
-    "Runs an estimator on everyone's takes, person after person, and gives the labels with them."
+    "Runs an estimator on everyone's variations, and gives the labels with what it saw."
 
     model: Path
     cache: Path
     workers: int = 1
 
     def __call__(
-        self, people: People, takes: Sequence[Sequence[Take]]
-    ) -> tuple[Sightings, NDArray[Any]]:
+        self, people: People, variations: Sequence[Sequence[Variation]]
+    ) -> tuple[Observations, NDArray[Any]]:
         estimator = Estimator.load(self.model)
         if not estimator.trained_on.isdisjoint(marks(people, survey(people).digests)):
             raise InputError(f"{self.model} was trained on some of the people in {people.folder}.")
-        observe = delayed(Memory(self.cache, verbose=0).cache(_observe, ignore=["model"]))
+        cached = delayed(Memory(self.cache, verbose=0).cache(_observe_each, ignore=["model"]))
         parts = [slice(start, start + 100) for start in range(0, len(people), 100)]
-        jobs = (observe(self.model, estimator.fingerprint, people[p], takes[p]) for p in parts)
+        jobs = (cached(self.model, estimator.fingerprint, people[p], variations[p]) for p in parts)
         done = [person for part in Parallel(self.workers)(jobs) for person in part]
         seen, truth = zip(*done, strict=True)
-        return Sightings.joined(seen), np.concatenate(truth)
+        return Observations.joined(seen), np.concatenate(truth)
 
 # %% ../../nbs/recipes/calibration.ipynb #4b527768
 def with_all_joints(people: People) -> People:
@@ -79,7 +80,7 @@ def with_all_joints(people: People) -> People:
     return replace(people, joints=joints, labelled=labelled, skeleton=skeleton)
 
 # %% ../../nbs/recipes/calibration.ipynb #094bd48e
-def calibrate(observe: Observer, lsp: People, mpii: People, out: Path) -> None:
+def calibrate(observer: Observer, lsp: People, mpii: People, out: Path) -> None:
     "Write the calibration, and then the tables."
 
     def write(name: str, table: pd.DataFrame) -> None:
@@ -87,21 +88,21 @@ def calibrate(observe: Observer, lsp: People, mpii: People, out: Path) -> None:
             table.round(3).to_csv(draft, index=False)
 
     people, random = with_all_joints(lsp[~lsp.test]), np.random.default_rng(0)
-    takes = [varied_takes(TAKES, STRONGEST, random) for _ in range(len(people))]
-    (seen, truth), groups = observe(people, takes), people.frame.repeat(TAKES)
+    variations = [random_variations(EACH, STRONGEST, random) for _ in range(len(people))]
+    (seen, truth), groups = observer(people, variations), people.frame.repeat(EACH)
     choice = pd.DataFrame(
-        {"method": name} | disc_sizes(cross_fitted(seen, truth, groups, cues, TAKES), seen, truth)
+        {"method": name} | disc_sizes(cross_fitted(seen, truth, groups, cues, BANDS), seen, truth)
         for name, cues in METHODS.items()
     )
     if "radius" not in choice:
         raise InputError(f"No joint of the {len(people)} people to calibrate on could be answered.")
     write("regions-choice", choice)
     chosen = choice.set_index("method").radius.idxmin()
-    fitted = {n: Calibration.fit(seen, truth, groups, cues, TAKES) for n, cues in METHODS.items()}
+    fitted = {n: Calibration.fit(seen, truth, groups, cues, BANDS) for n, cues in METHODS.items()}
     with writing_result(out / CALIBRATION, COMMAND) as draft:
-        fitted[chosen].save(draft, Estimator.load(observe.model))
+        fitted[chosen].save(draft, Estimator.load(observer.model))
 
-    tables, clean = RegionTables(observe, fitted, chosen), slice(0, None, TAKES)
+    tables, clean = RegionTables(observer, fitted, chosen), slice(0, None, EACH)
     scores, curves = tables.under_noise(lsp[lsp.test], seen[clean], truth[clean], groups[clean])
     write("regions", scores)
     write("regions-answered", curves)

@@ -23,20 +23,20 @@ from ..data.formats.mocap import read_mocap
 from ..data.load import load_people
 from ..data.people import People
 from ..errors import run_script
+from ..evaluation.conditions import Condition
 from ..evaluation.estimator import Estimator
-from ..evaluation.sweep import Condition
 from ..models.diffpose import PUBLISHED, SMALL, DiffPose, Regressor
 from ..noise.draws import generator_for
 from ..noise.gaussian import GDiv, GId
 from ..outputs import check_replaceable, writing_result
 from .lifter_tables import COMMAND, publish
 from ..runtime.hardware import cores, default_device
-from ..safety.lift_scores import calibrate, measure
 from ..safety.lifter import Lifter
-from ..safety.lifting import Lift, ViewBatches, Views
-from ..safety.transplant import Bank, joined, make_bank
+from ..safety.lifter_scores import calibrate, measure
+from ..safety.lifter_training import LiftPoses, ViewBatches, Views
+from ..safety.simulation import HeatmapLibrary, collect_heatmaps
 from ..training.loop import train
-from ..training.recipes import Schedule
+from ..training.settings import Schedule
 
 # %% auto #0
 __all__ = ['ESTIMATORS', 'NOISES', 'TRAINED', 'TESTED', 'EDGES', 'MODELS', 'divide', 'write_heatmaps', 'LifterRun', 'main']
@@ -69,24 +69,26 @@ def _conditions(sigmas: Sequence[float]) -> list[tuple[str, float]]:
     return [(noise, sigma) for noise in NOISES for sigma in sigmas]
 
 
-def _part_of_bank(models: Sequence[Path], people: People, sigmas: Sequence[float]) -> Bank:
+def _collect(models: Sequence[Path], people: People, sigmas: Sequence[float]) -> HeatmapLibrary:
     noisy = [Condition(NOISES[n], s, seed) for seed, (n, s) in enumerate(_conditions(sigmas))]
-    return make_bank([Estimator.load(model, default_device()) for model in models], people, noisy)
+    return collect_heatmaps(
+        [Estimator.load(model, default_device()) for model in models], people, noisy
+    )
 
 
 def write_heatmaps(out: Path, lsp: Path, blind: Path, plain: Path, workers: int) -> None:
-    "A bank for each share of the people, and whose heatmaps they hold."
+    "A library for each share of the people, and whose heatmaps they hold."
     models, shares = (blind, plain), divide(load_people(lsp).people)
-    check_replaceable([out / f"{name}.bank" for name in shares], COMMAND)
+    check_replaceable([out / f"{name}.heatmaps" for name in shares], COMMAND)
     for name, model in zip(ESTIMATORS, models, strict=True):
         with writing_result(out / f"{name}.fingerprint", COMMAND) as draft:
             draft.write_text(Estimator.load(model).fingerprint)
     for name, people in shares.items():
         sigmas = TESTED if name == "test" else TRAINED
         groups = [people[start : start + 8] for start in range(0, len(people), 8)]
-        parts = Parallel(workers)(delayed(_part_of_bank)(models, g, sigmas) for g in groups)
-        with writing_result(out / f"{name}.bank", COMMAND) as draft:
-            torch.save(tuple(joined(parts)), draft)
+        parts = Parallel(workers)(delayed(_collect)(models, g, sigmas) for g in groups)
+        with writing_result(out / f"{name}.heatmaps", COMMAND) as draft:
+            torch.save(tuple(HeatmapLibrary.joined(parts)), draft)
 
 # %% ../../nbs/recipes/lifter.ipynb #7cff8faa
 @dataclass(frozen=True)
@@ -112,8 +114,10 @@ class LifterRun:
     def file(self, ending: str) -> Path:
         return self.out / f"{self.model}-{self.steps}.{ending}"
 
-    def bank(self, name: str) -> Bank:
-        return Bank(*torch.load(self.out / f"{name}.bank", default_device())).with_mirrors()
+    def library(self, name: str) -> HeatmapLibrary:
+        return HeatmapLibrary(
+            *torch.load(self.out / f"{name}.heatmaps", default_device())
+        ).with_mirrors()
 
     def held_out(self, split: str, every: int) -> tuple[Views, NDArray[Any]]:
         "Every so many poses of a split, and their clips."
@@ -130,7 +134,9 @@ class LifterRun:
         torch.manual_seed(0)
         network = build().to(default_device())
         batches = ViewBatches(torch.from_numpy(read_mocap(self.mocap, "train").poses), self.batch)
-        objective = Lift(self.bank("train"), self.bank("validation"), self.held_out("val", 5)[0])
+        objective = LiftPoses(
+            self.library("train"), self.library("validation"), self.held_out("val", 5)[0]
+        )
         schedule = Schedule(
             optimiser="adam",
             rate=rate,
@@ -166,17 +172,21 @@ class LifterRun:
         count = len(_conditions(TRAINED))
         condition = torch.randint(count, (len(truth),), generator=generator, device=device)
         estimator = torch.full_like(condition, index)
-        heatmaps = self.bank("calibration").transplant(points, estimator, condition, generator)
+        heatmaps = self.library("calibration").simulate(points, estimator, condition, generator)
         kinds, whose = condition // len(TRAINED), (self.out / f"{name}.fingerprint").read_text()
         lifter = calibrate(lifter, *heatmaps, truth, kinds, EDGES, generator, whose)
         if name == "blind":
             self.save(lifter)
 
-        ((truth, points), clips), bank, tables = self.held_out("test", 8), self.bank("test"), []
+        ((truth, points), clips), library, tables = (
+            self.held_out("test", 8),
+            self.library("test"),
+            [],
+        )
         for number, (noise, sigma) in enumerate(_conditions(TESTED)):
             generator.manual_seed(1)  # every model and condition meets the same people's heatmaps
             estimator, condition = (truth.new_full([len(truth)], n).long() for n in (index, number))
-            heatmaps = bank.transplant(points, estimator, condition, generator)
+            heatmaps = library.simulate(points, estimator, condition, generator)
             frames = pd.DataFrame(measure(lifter, *heatmaps, truth, generator))
             tables.append(frames.assign(clip=clips, estimator=name, noise=noise, sigma=sigma))
         return pd.concat(tables).assign(model=self.model)

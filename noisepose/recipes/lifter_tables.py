@@ -14,8 +14,8 @@ import pandas as pd
 from ..errors import InputError
 from ..evaluation.scores import Score
 from ..outputs import writing_result
-from ..safety.lift_scores import over_clips
 from ..safety.lifter import Lifter
+from ..safety.lifter_scores import over_clips
 
 # %% auto #0
 __all__ = ['COMMAND', 'summarise', 'publish']

@@ -16,13 +16,12 @@ from numpy.typing import NDArray
 from ..data.people import People
 from ..evaluation.parts import open_noise
 from ..evaluation.scores import Scorer
+from .variations import Variation
 from ..uncertainty.calibration import LEARNT, PEAK, SPREAD, WIDTH, Calibration, Range
 from ..uncertainty.conformal import conformal_bound
-from ..uncertainty.coverage import Coverage
-from ..uncertainty.ranking import ANSWERED, ause, error_when_answering
+from ..uncertainty.coverage import ANSWERED, Coverage, ause, error_when_answering
+from ..uncertainty.observations import Observations
 from ..uncertainty.regions import Regions
-from ..uncertainty.rehearsal import Take
-from ..uncertainty.sightings import Sightings
 
 # %% auto #0
 __all__ = ['METHODS', 'GAUSSIAN', 'RESIZED', 'OTHER_NOISES', 'ON_MPII', 'disc_sizes', 'Tested', 'RegionTables']
@@ -37,7 +36,7 @@ OTHER_NOISES = [(noise, 0.2, 1.0) for noise in ("shot", "impulse", "correlated",
 ON_MPII = [("g-div", 0, 1.0), ("g-div", 0.15, 1.0), ("g-div", 0.4, 1.0), ("g-id", 0.4, 1.0)]
 
 # %% ../../nbs/recipes/region_tables.ipynb #d5d79f02
-def disc_sizes(regions: Regions, seen: Sightings, truth: NDArray[Any]) -> dict[str, Any]:
+def disc_sizes(regions: Regions, seen: Observations, truth: NDArray[Any]) -> dict[str, Any]:
     "The columns on size, and the coverage of the worst joint. None if nothing is answered."
     errors = seen.errors(truth)
     counted = regions.answered & np.isfinite(errors)
@@ -59,7 +58,7 @@ class Tested(NamedTuple):
     "Some people under one condition."
 
     condition: dict[str, Any]  # its columns
-    seen: Sightings
+    seen: Observations
     truth: NDArray[Any]
     scorer: Scorer
 
@@ -83,24 +82,24 @@ def _error_curves(errors: NDArray[Any], orders: dict[str, NDArray[Any]]) -> list
 class RegionTables:
     "Scores calibrations on people whom they have not seen."
 
-    observe: Callable[[People, Sequence[Sequence[Take]]], tuple[Sightings, NDArray[Any]]]
+    observe: Callable[[People, Sequence[Sequence[Variation]]], tuple[Observations, NDArray[Any]]]
     fitted: dict[str, Calibration]  # by method
     chosen: str
 
     def tested(
         self, people: People, conditions: Sequence[tuple[str, float, float]]
     ) -> Iterator[Tested]:
-        takes = [Take(open_noise(n)[0], sigma, zoom) for n, sigma, zoom in conditions]
-        (seen, truth), scorer = self.observe(people, [takes] * len(people)), Scorer(people)
+        variations = [Variation(open_noise(n)[0], sigma, zoom) for n, sigma, zoom in conditions]
+        (seen, truth), scorer = self.observe(people, [variations] * len(people)), Scorer(people)
         for number, (noise, sigma, zoom) in enumerate(conditions):
-            rows = slice(number, None, len(takes))
+            rows = slice(number, None, len(variations))
             condition = {"noise": noise, "sigma": sigma, "zoom": zoom}
             yield Tested(condition, seen[rows], truth[rows], scorer)
 
     def under_noise(
         self,
         people: People,
-        clean: Sightings,  # the calibration people without noise, for the baselines
+        clean: Observations,  # the calibration people without noise, for the baselines
         truth: NDArray[Any],
         groups: NDArray[Any],
     ) -> tuple[pd.DataFrame, pd.DataFrame]:

@@ -20,13 +20,13 @@ from ..errors import InputError
 from ..evaluation.estimator import Estimator
 from ..evaluation.locate import locate
 from ..models.diffpose import DiffPose, Regressor, Size
-from ..pose.pools import draw_from, is_lost, pool_of
+from ..pose.samples import draw_from, is_lost, pool_of
 from ..pose.views import PELVIS
 from ..runtime.hardware import device_of
 from .keep_out import THICKNESS, Margins, Zone
-from .transplant import require_mpii
+from .simulation import require_mpii
 from ..uncertainty.calibration import Calibration, Range
-from ..uncertainty.sightings import Sightings
+from ..uncertainty.observations import Observations
 from ..weights import load_weights, save_weights
 
 # %% auto #0
@@ -107,7 +107,7 @@ class Lifter:
         located = locate(estimator, image, boxes)
         assert located.heatmaps is not None
         within = within or Calibration.shipped(estimator).range
-        seen = Sightings.of(located, image)
+        seen = Observations.of(located, image)
         zones = []
         for heatmaps, sigma, doubt, clear in zip(
             located.heatmaps, seen.sigma, within.doubts(seen), within.admits(seen), strict=True

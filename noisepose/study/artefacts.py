@@ -37,7 +37,7 @@ from ..training import loop
 from ..training.batches import Batches, TrainingNoise
 from ..training.objectives import FindJoints, Objective, RemoveNoise
 from ..training.patches import Patches, write_patches
-from ..training.recipes import PLAIN, Augmentation, Schedule, Targets
+from ..training.settings import PLAIN, Augmentation, Schedule, Targets
 
 # %% auto #0
 __all__ = ['FIRST_VERSIONS', 'SHARD_PIXELS', 'SHARD_PEOPLE', 'WEIGHTS', 'HISTORY', 'Recipe', 'with_needs', 'Denoising',

@@ -31,7 +31,7 @@ from .cells import Trial
 from .dataset import Dataset
 from .rows import Row
 from .settings import NetworkSettings, Settings
-from ..training.recipes import Schedule
+from ..training.settings import Schedule
 
 # %% auto #0
 __all__ = ['Design']

@@ -21,7 +21,7 @@ from pydantic import (
 )
 
 from ..errors import InputError, unknown
-from ..training.recipes import Augmentation, Schedule, Targets
+from ..training.settings import Augmentation, Schedule, Targets
 from ..units import MAX_SIGMA
 
 # %% auto #0

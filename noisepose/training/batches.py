@@ -21,7 +21,7 @@ from torch import Tensor
 from ..noise.draws import Noise, add_noise, generator_for, seed_for
 from ..pose.crops import to_box
 from .patches import Patches
-from .recipes import Augmentation
+from .settings import Augmentation
 from ..units import to_images
 
 # %% auto #0

@@ -23,7 +23,7 @@ from ..runtime.inference import is_ours
 from ..runtime.replay import Replayed
 from .batches import ahead, moved
 from .objectives import Objective
-from .recipes import Schedule
+from .settings import Schedule
 
 # %% auto #0
 __all__ = ['VERSION', 'Stepper', 'Memory', 'Source', 'fetched', 'train']

@@ -17,7 +17,7 @@ from ..evaluation.scores import pckh
 from ..pose.crops import to_frame
 from ..pose.heatmaps import decode, encode, stacks_of
 from .batches import Batch, Batches, moved
-from .recipes import Targets
+from .settings import Targets
 
 # %% auto #0
 __all__ = ['Objective', 'FindJoints', 'RemoveNoise']

@@ -18,13 +18,13 @@ from ..errors import InputError
 from ..evaluation.estimator import SHIPPED
 from ..evaluation.reading import AnyEstimator
 from .conformal import conformal_bound
-from .regions import Regions, margin_needed, reach_of
-from .sightings import Sightings
+from .observations import Observations
+from .regions import Regions, factor_needed, reach_of
 from .variance import VarianceHead
 from ..weights import load_weights, save_weights
 
 # %% auto #0
-__all__ = ['PEAK', 'SPREAD', 'WIDTH', 'LEARNT', 'COVERAGES', 'LEAST_ERROR', 'BAND_SIGHTINGS', 'SHIPPED_CALIBRATION', 'Range',
+__all__ = ['PEAK', 'SPREAD', 'WIDTH', 'LEARNT', 'COVERAGES', 'LEAST_ERROR', 'BAND_OBSERVATIONS', 'SHIPPED_CALIBRATION', 'Range',
            'check_coverage', 'Calibration']
 
 # %% ../../nbs/uncertainty/calibration.ipynb #8ce12860
@@ -34,7 +34,7 @@ LEARNT = ("confidence", "spread", "width", "body_width", "level")
 
 COVERAGES = np.r_[50:100, 99.5, 99.9]  # in percent; one between two of them is rounded up
 LEAST_ERROR = 1e-3  # of the person's square; no label is more exact, and so no region is empty
-BAND_SIGHTINGS = 30  # a band has at least this many
+BAND_OBSERVATIONS = 30  # a band has at least this many
 SHIPPED_CALIBRATION = SHIPPED.with_suffix(".calibration.safetensors")
 
 # %% ../../nbs/uncertainty/calibration.ipynb #ed56877d
@@ -50,10 +50,10 @@ class Range:
     faintest: Sequence[float] = (-np.inf,)  # the least confidence of a body in each band
 
     @classmethod
-    def of(cls, seen: Sightings, bands: int) -> Range:
+    def of(cls, seen: Observations, bands: int) -> Range:
         level, sigma = (1.1 * np.percentile(noise, 99) for noise in (seen.level, seen.sigma))
         confidence = seen.cues["confidence"][seen.found].min(initial=np.inf)
-        bands = max(1, min(bands, len(seen) // BAND_SIGHTINGS))
+        bands = max(1, min(bands, len(seen) // BAND_OBSERVATIONS))
         tops = np.unique(np.quantile(seen.level, np.arange(1, bands + 1) / bands, method="lower"))
         band, bodies = np.searchsorted(tops[:-1], seen.level), seen.body_confidence
         within = (bodies[(band == number) & ~np.isnan(bodies)] for number in range(len(tops)))
@@ -62,10 +62,10 @@ class Range:
         limits = float(level), float(sigma), float(side), float(confidence)
         return cls(*limits, tops[:-1].tolist(), faintest)
 
-    def band(self, seen: Sightings) -> NDArray[np.intp]:  # (N,)
+    def band(self, seen: Observations) -> NDArray[np.intp]:  # (N,)
         return np.searchsorted(self.edges, seen.level)
 
-    def doubts(self, seen: Sightings) -> NDArray[np.str_]:  # (N,)
+    def doubts(self, seen: Observations) -> NDArray[np.str_]:  # (N,)
         "Why a person is out of range, or an empty text."
         within = (seen.level <= self.level) & (seen.sigma <= self.sigma)
         faint = seen.body_confidence < np.take(self.faintest, self.band(seen))
@@ -80,7 +80,7 @@ class Range:
             "",
         )
 
-    def admits(self, seen: Sightings) -> NDArray[np.bool_]:  # (N, J)
+    def admits(self, seen: Observations) -> NDArray[np.bool_]:  # (N, J)
         "The joints that can be answered."
         clear = seen.found & (seen.cues["confidence"] >= self.confidence)
         return np.asarray(clear & (self.doubts(seen) == "")[:, None])
@@ -94,7 +94,7 @@ def check_coverage(coverage: float) -> None:
 # %% ../../nbs/uncertainty/calibration.ipynb #0b3e99e1
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    "Turns one estimator's `Sightings` into `Regions`."
+    "Turns one estimator's `Observations` into `Regions`."
 
     cues: tuple[str, ...]
     head: VarianceHead
@@ -105,11 +105,11 @@ class Calibration:
     @classmethod
     def fit(
         cls,
-        seen: Sightings,  # the same person may be seen many times, under different noise
+        seen: Observations,  # the same person may be seen many times, under different noise
         truth: NDArray[Any],  # (N, J, 2) in the estimator's order, NaN where there is no label
-        groups: NDArray[Any],  # (N,) equal for sightings of one person, frame or video
+        groups: NDArray[Any],  # (N,) equal for observations of one person, frame or video
         cues: Sequence[str] = PEAK,
-        bands: int = 8,  # of equally many sightings
+        bands: int = 8,  # of equally many observations
     ) -> Calibration:
         limits, table = Range.of(seen, bands), seen.table(cues)
         admitted = limits.admits(seen)
@@ -123,7 +123,7 @@ class Calibration:
         scores = np.c_[errors / deviations, np.full(len(seen), np.nan)]
         if body.any():
             scales = deviations[:, body] * seen.side[:, None]
-            scores[:, -1] = margin_needed(seen.joints[:, body], scales, truth)
+            scores[:, -1] = factor_needed(seen.joints[:, body], scales, truth)
 
         band = np.where(for_head, -1, limits.band(seen))
         bounds = [
@@ -132,7 +132,7 @@ class Calibration:
         ]
         return cls(tuple(cues), head, limits, np.array(bounds), body)
 
-    def regions(self, seen: Sightings, coverage: float = 90) -> Regions:
+    def regions(self, seen: Observations, coverage: float = 90) -> Regions:
         "The regions that hold their joints in `coverage` percent of the cases that are answered."
         check_coverage(coverage)
         if seen.joints.shape[1] != len(self.body):

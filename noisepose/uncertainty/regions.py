@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 # %% auto #0
-__all__ = ['DIRECTIONS', 'reach_of', 'margin_needed', 'Regions']
+__all__ = ['DIRECTIONS', 'reach_of', 'factor_needed', 'Regions']
 
 # %% ../../nbs/uncertainty/regions.ipynb #a639deae
 _ANGLES = np.linspace(0, 2 * np.pi, 24, endpoint=False)
@@ -27,12 +27,12 @@ def reach_of(
     return np.asarray((joints @ DIRECTIONS + radii[..., None]).max(1))
 
 # %% ../../nbs/uncertainty/regions.ipynb #b6b8b2f1
-def margin_needed(
+def factor_needed(
     joints: NDArray[Any],  # (N, J, 2)
     scales: NDArray[Any],  # (N, J)
     truth: NDArray[Any],  # (N, any number, 2), NaN where there is no label
 ) -> NDArray[Any]:  # (N,)
-    "The least margin at which the outline holds all labels. NaN if a joint or all labels are."
+    "The least factor at which the outline holds all labels. NaN if a joint or all labels are."
     farthest = np.fmax.reduce(truth @ DIRECTIONS, axis=1, keepdims=True)
     needed = ((farthest - joints @ DIRECTIONS) / scales[..., None]).min(1).max(1)
     return np.asarray(np.maximum(needed, 0))
