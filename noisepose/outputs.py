@@ -14,7 +14,7 @@ from .errors import InputError
 from .files import digest, write_atomically
 
 # %% auto #0
-__all__ = ['LEDGER', 'RECORDS', 'check_replaceable', 'writing_result', 'check_folder']
+__all__ = ['LEDGER', 'RECORDS', 'check_replaceable', 'writing_result', 'adopt', 'check_folder']
 
 # %% ../nbs/outputs.ipynb #827d04c4
 LEDGER = ".noisepose-written"
@@ -50,8 +50,17 @@ def writing_result(path: Path, command: str) -> Iterator[Path]:
     with write_atomically(path) as draft:
         yield draft
         # Listed first: a kill must not leave a result that looks like somebody else's.
-        with (path.parent / LEDGER).open("a") as ledger:
-            ledger.write(_entry(draft, command) + "\n")
+        _enter(draft, path.parent, command)
+
+
+def adopt(path: Path, command: str) -> None:
+    "Count a file as this command's. It is for those that a release without a ledger wrote."
+    _enter(path, path.parent, command)
+
+
+def _enter(file: Path, folder: Path, command: str) -> None:
+    with (folder / LEDGER).open("a") as ledger:
+        ledger.write(_entry(file, command) + "\n")
 
 # %% ../nbs/outputs.ipynb #7bcafa84
 RECORDS = {"run": ("study.json", "shared.npz"), "audit": ("verdict.json", "notebooks/audit.ipynb")}

@@ -152,7 +152,7 @@ def test_rows_of_a_study_are_compared():
         seen.append(explorer.picture.value)
     assert len(set(seen)) == 3
     explorer.rows["1"].value = False
-    assert "Tick from 1 to" in explorer.message.value
+    assert "Choose from 1 to" in explorer.message.value
 
 
 def test_without_the_extra_the_install_command_is_named():

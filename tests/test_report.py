@@ -5,24 +5,28 @@ import subprocess
 import sys
 from dataclasses import replace
 from importlib.resources import files
+from pathlib import Path
 
 import matplotlib
 import numpy as np
+import pandas as pd
 import pytest
 from simulated import simulate, write_run
 
 from noisepose.cli.main import main
 from noisepose.errors import InputError
 from noisepose.evaluation.scores import Score
-from noisepose.study.claims import CLAIMS, Verdict, combine, judge, published_curves
-from noisepose.study.figures import compare, figure, plans
+from noisepose.study.claims import CLAIMS, judge, published_curves
+from noisepose.study.comparisons import control_of, winners
+from noisepose.study.contrasts import TRAINING_LUCK, Support, combine
+from noisepose.study.figures import compare, figure, figures_for
 from noisepose.study.record import Record
 from noisepose.study.report import write_report
 from noisepose.study.results import Results, cautions, missing
-from noisepose.study.rows import PUBLISHED, SIGMAS, TABLE_ROWS, Row
-from noisepose.study.table import Cell, extra_blocks, table1_latex, tabulate
+from noisepose.study.rows import BLOCKS, PRINTED_SIGMAS, PUBLISHED, SIGMAS, TABLE_ROWS, Row
+from noisepose.study.table import Cell, table1_latex, tabulate
 
-HOLDS, FAILS, OPEN = Verdict
+HOLDS, FAILS, OPEN = Support
 
 
 def read_csv(path):
@@ -62,10 +66,10 @@ def test_a_whole_run_has_every_cell_and_figure(whole):
     assert all(float(s["low"]) <= float(s["score"]) <= float(s["high"]) for s in scores)
     names = ["fig3a", "fig3b", "fig3c", "fig4", "fig5", "control"]
     expected = {f"{name}.{kind}" for name in names for kind in ("pdf", "png")}
-    assert {path.name for path in (whole / "figures").iterdir()} == expected
+    assert {path.name for path in whole.glob("figures/[!.]*")} == expected
     page = (whole / "report.html").read_text("utf-8")
     assert "Partial" not in page and len(verdicts_in(page)) == 8
-    assert page.count('class="block"') == 4 + 2
+    assert page.count('class="block"') == 4 + 6 + 2  # the best rows, Table I, HRNet
     assert not re.search(r'(src|href)="(?!data:|#)|<script|url\(', page)
 
 
@@ -89,20 +93,19 @@ def test_the_report_does_not_import_torch():
 def test_a_partial_report_says_what_is_missing_and_drops_stale_figures(tmp_path):
     record = write_run(tmp_path, rows=["14"], sigmas=[0.12, 0.4], failures={"row-3": "Out of luck"})
     (tmp_path / "figures").mkdir()
-    for name in ("fig5.pdf", "mine.png"):
-        (tmp_path / "figures" / name).touch()
+    (tmp_path / "figures" / "fig5.pdf").write_text("mine")
     page = write_report(tmp_path).read_text("utf-8")
     assert "1 of Table I&#39;s 782 cells" in page and "Out of luck" in page
     assert "Rows not measured: 1 to 13, 15 to 46" in page
     assert verdicts_in(page) == ["cannot tell"] * 8
     assert [line["sigma"] for line in read_csv(tmp_path / "scores.csv")] == ["0.12", "0.4"]
     assert [bool(line["0.40"]) for line in read_csv(tmp_path / "table1.csv")].count(True) == 1
-    assert not (tmp_path / "figures" / "fig5.pdf").exists()
+    assert (tmp_path / "figures" / "fig3c.pdf").exists()
 
     replace(record, keys={name: ["new"] * 18 for name in record.keys}).save(tmp_path)
     assert "Nothing has been measured" in write_report(tmp_path).read_text("utf-8")
     assert read_csv(tmp_path / "scores.csv") == []
-    assert [path.name for path in (tmp_path / "figures").iterdir()] == ["mine.png"]
+    assert [path.name for path in tmp_path.glob("figures/[!.]*")] == ["fig5.pdf"]
 
 
 def test_a_truncated_cell_counts_as_missing(tmp_path):
@@ -132,10 +135,10 @@ def test_users_text_stays_text(tmp_path):
     assert len(read_csv(tmp_path / "table1.csv")) == 46
 
 
-def test_extra_rows_meet_the_reference_of_their_noise_and_all_are_drawn():
+def test_extra_rows_meet_the_control_of_their_noise_and_all_are_drawn():
     extra = [Row(f"_{number}", "g-id") for number in range(7)] + [Row("mine")]
     results = results_of(rows=["1", "16"], sigmas=[0.4], extra=extra)
-    (_, under_id), (_, under_div) = tabulate(results, extra_blocks(results))
+    (_, under_id), (_, under_div) = tabulate(results, {"": extra})
     assert (under_id[0].row.name, under_div[0].row.name) == ("16", "1")
     gap = results.curves["_0"][0.4] - results.curves["16"][0.4]
     assert under_id[1].cells[0].gap.interval == gap.interval
@@ -146,7 +149,7 @@ def test_extra_rows_meet_the_reference_of_their_noise_and_all_are_drawn():
 
 def test_a_figure_draws_the_scores_and_names_the_placement():
     results = results_of(rows=["1", "9", "12"], sigmas=[0, 0.4])
-    assert [plan.name for plan in plans(results)] == ["fig3a", "fig3b"]
+    assert [spec.name for spec in figures_for(list(results.rows.values()))] == ["fig3a", "fig3b"]
     [axes] = figure(results, "fig3b").axes
     _, solid, dashed, floor = axes.lines
     assert list(dashed.get_ydata()) == [score.value for score in results.curves["12"].values()]
@@ -184,9 +187,11 @@ def test_collapsed_and_blind_rows_are_flagged():
     assert r"0.0\dag" in table1_latex(results) and "A dagger marks" in table1_latex(results)
 
 
-@pytest.mark.parametrize(("people", "verdict"), [(5, "cannot tell"), (40, "holds")])
+@pytest.mark.parametrize(
+    ("people", "verdict"), [(5, "cannot tell"), (40, "reproduced at this scale")]
+)
 def test_a_handful_of_frames_decides_nothing(tmp_path, monkeypatch, people, verdict):
-    monkeypatch.setattr("noisepose.study.report.plans", lambda results: [])
+    monkeypatch.setattr("noisepose.study.report.figures_for", lambda rows: [])
     write_run(tmp_path, rows=["1", "16"], sigmas=[0, 0.1, 0.3], people=people)
     assert verdicts_in(write_report(tmp_path).read_text("utf-8"))[0] == verdict
 
@@ -207,7 +212,9 @@ def test_the_published_table_bears_out_the_claims():
     [
         (1, {"1": "14"}),
         (2, {"2": "4", "4": "2"}),
+        (2, {"control": "14"}),  # BM3D's gain is all placement
         (3, {"8": "2", "2": "8"}),
+        (3, {"control": "14"}),
         (4, {"7": "13", "4": "10", "13": "7", "10": "4"}),
         (5, {"14": "15"}),
         (5, {"15": "14"}),
@@ -228,6 +235,97 @@ def test_a_wide_interval_or_a_missing_cell_leaves_a_claim_open():
     assert judge(CLAIMS[4], curves | {"14": unsure}).verdict == OPEN
     del curves["8"][0.8]
     assert judge(CLAIMS[2], curves).verdict == OPEN
+
+
+def exact(values):
+    return {sigma: Score(np.array([float(values(sigma))])) for sigma in PRINTED_SIGMAS}
+
+
+def test_curves_that_never_turn_decide_nothing():
+    def turn(ffdnet, bm3d):
+        gains = {"7": ffdnet, "13": bm3d}
+        curves = {row: exact(lambda s, at=at: 51 if s <= at else 49) for row, at in gains.items()}
+        curves |= dict.fromkeys(("4", "10"), exact(lambda s: 50))
+        return judge(CLAIMS[3], curves).findings[2].verdict
+
+    assert [turn(1, 1), turn(-1, -1), turn(1, 0.4), turn(0.4, 1)] == [OPEN, OPEN, HOLDS, FAILS]
+
+
+def test_a_network_that_is_only_weaker_behaves_alike():
+    curves = dict(published_curves())
+    for row in ("1", "11", "14"):
+        curves[f"hrnet-{row}"] = {sigma: score * 0.7 for sigma, score in curves[row].items()}
+    assert judge(CLAIMS[6], curves).verdict == HOLDS
+
+
+def test_the_largest_setting_is_judged_beyond_itself():
+    curves = dict(published_curves()) | {"10": exact(lambda s: 20 if s < 0.75 else 60)}
+    assert judge(CLAIMS[1], curves).findings[3].verdict == HOLDS
+
+
+def test_a_gap_within_the_luck_of_training_decides_nothing():
+    def keeps(gap):
+        scores = {"1": 76, "14": 76 + gap}
+        curves = {row: {0.0: Score(np.full(1001, float(score)))} for row, score in scores.items()}
+        return judge(CLAIMS[4], curves).findings[0].verdict
+
+    assert [keeps(gap) for gap in (-4, -2.4, 0, 2)] == [FAILS, OPEN, OPEN, HOLDS]
+
+
+def test_the_luck_of_training_is_that_of_the_stored_seeds():
+    answers = pd.read_csv(Path(__file__).parents[1] / "nbs/results/answers.csv")
+    seeds = answers[answers.question == "seeds"]
+    variances = seeds.groupby([seeds.row.str.partition(",")[0], "column"]).score.var()
+    assert round(variances.mean() ** 0.5, 1) == TRAINING_LUCK["small"]
+
+
+def test_each_row_meets_its_own_control():
+    extra = [
+        Row("shot", "shot"),
+        Row("shot-blur", "shot", denoiser="blur"),
+        Row("jpeg-blur", "jpeg", denoiser="blur"),
+        Row("self-tuned", denoiser="bm3d"),
+        Row("net", network="a.py:net"),
+        Row("net-noisy", network="a.py:net", train_noise="g-div", noisy_share=1),
+    ]
+    results = results_of(sigmas=[0.4], extra=extra, people=5)
+    rows = list(results.rows.values())
+    found = {row.name: getattr(control_of(row, rows), "name", None) for row in rows}
+    expected = {"1": "1", "7": "1", "12": "control", "24": None, "37": "1", "45": "16"}
+    expected |= {"hrnet-14": "hrnet-1", "hrnet-11": None, "shot-blur": "shot", "jpeg-blur": None}
+    assert (
+        expected | {"self-tuned": "control", "net": "1", "net-noisy": "net"}
+    ).items() <= found.items()
+    lines = {line.row.name: line for _, lines in tabulate(results, BLOCKS) for line in lines}
+    gap = results.curves["12"][0.4] - results.curves["control"][0.4]
+    assert lines["12"].cells[0].gap.interval == gap.interval and not lines["24"].cells[0].standing
+
+
+def test_the_best_row_is_sought_among_those_on_equal_terms():
+    results = results_of(rows=["1", "4", "7", "8", "12", "control", "hrnet-14"], sigmas=[0.4])
+    [on_crop], [on_frame] = (winners(results)[f"G-div on the {at}"] for at in ("crop", "frame"))
+    assert on_frame.score.value > on_crop.score.value
+    assert [on_crop.row.name, on_crop.control.name, on_crop.runner_up.name] == ["7", "1", "4"]
+    assert (on_frame.row.name, on_frame.control.name) == ("12", "control")
+    lead = results.curves["7"][0.4] - results.curves["4"][0.4]
+    assert on_crop.lead.interval == lead.interval
+
+
+@pytest.mark.parametrize("others", [["37"], ["37", "45", "29"], ["2", "31"], ["5", "34", "42"]])
+def test_no_two_rows_have_the_same_name_in_a_legend(others):
+    results = results_of(rows=["14", *others], sigmas=[0], people=5)
+    *texts, _ = compare(results, ["14", *others]).axes[0].get_legend().get_texts()
+    words = {text.get_text().partition(": ")[2] for text in texts}
+    assert len(words) == len(texts) and "…" not in "".join(words)
+
+
+def test_training_sets_are_not_named_as_the_test_people():
+    several = {"Data": "photos: LSP + MPII"}
+    assert "MPII" not in results_of(rows=[], data=several).basis
+    assert (
+        "people (photos/lsp)"
+        in results_of(rows=[], data=several | {"Test data": "photos/lsp"}).basis
+    )
 
 
 def test_most_means_more_than_half():
@@ -278,7 +376,7 @@ def test_no_two_compared_rows_look_alike():
     record, predictions = simulate(rows=names, sigmas=[0])
     results = Results(record, predictions.get)
     assert len({line.get_marker() for line in compare(results, names[:7]).axes[0].lines[:7]}) == 7
-    with pytest.raises(InputError, match="at most 7 rows"):
+    with pytest.raises(InputError, match="from 1 to 7 rows"):
         compare(results, names)
 
 

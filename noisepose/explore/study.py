@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..errors import InputError
 from .live import Explorer
-from ..report.curves import LOOKS, Chart
+from ..report.curves import Chart
 from ..study.figures import compare
 from ..study.results import Results
 from ..study.rows import spelt
@@ -39,7 +39,7 @@ class StudyExplorer(Explorer):
         self.rows = {
             name: ipywidgets.Checkbox(
                 name in first,
-                description=f"{name}: {row.summary}, under {spelt(row.test_noise)}",
+                description=f"{name}: {row.summary} ({spelt(row.test_noise)} on {row.placement})",
                 indent=False,
                 layout=line,
             )
@@ -61,6 +61,4 @@ class StudyExplorer(Explorer):
     def chart(self) -> Chart:
         "What the controls ask for."
         names = [name for name, box in self.rows.items() if box.value]
-        if not 1 <= len(names) <= len(LOOKS):  # further curves would look like the first
-            raise InputError(f"Tick from 1 to {len(LOOKS)} rows.")
         return compare(self.results, names, self.published.value)

@@ -5,6 +5,7 @@
 # %% ../../nbs/report/text.ipynb #ad1c2ce7
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from itertools import groupby
 from pathlib import Path
@@ -14,7 +15,7 @@ import pandas as pd
 from ..files import write_atomically
 
 # %% auto #0
-__all__ = ['write_text', 'write_csv', 'latex', 'spans']
+__all__ = ['write_text', 'write_csv', 'latex', 'spans', 'without_folders']
 
 # %% ../../nbs/report/text.ipynb #125e194a
 def write_text(path: Path, text: str) -> None:
@@ -65,3 +66,8 @@ def spans(
         if is_chosen:
             parts += [f"{run[0]} to {run[-1]}"] if len(run) > 2 else run
     return ", ".join(parts)
+
+# %% ../../nbs/report/text.ipynb #aa23ef09
+def without_folders(text: str) -> str:
+    "The text with each absolute path cut down to its file's name."
+    return re.sub(r"""(?<![\w.:/\\])(?:[A-Za-z]:|~)?[\\/]+(?:[^\s\\/'"]+[\\/]+)+""", "", text)

@@ -5,92 +5,39 @@
 # %% ../../nbs/study/claims.ipynb #a2a01899
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from enum import StrEnum
 from math import inf
 
 import numpy as np
 
 from ..evaluation.scores import Score
 from ..report.text import spans
+from noisepose.study.contrasts import (
+    TRAINING_LUCK,
+    Contrast,
+    Curves,
+    LaterTurn,
+    ShareKept,
+    Sigmas,
+    Support,
+    combine,
+    support_for,
+    with_luck,
+)
 from .rows import PRINTED_SIGMAS, PUBLISHED, STUDY_ROWS
 
 # %% auto #0
-__all__ = ['Curves', 'Sigmas', 'CLEAN', 'WEAK', 'LOW_AND_MEDIUM', 'STRONG', 'ABOVE_A_TENTH', 'KEEPS', 'ALIKE', 'BADLY', 'CLAIMS',
-           'Verdict', 'verdict_on', 'Contrast', 'LaterTurn', 'Check', 'Claim', 'combine', 'Finding', 'Judgement',
-           'judge', 'published_curves']
+__all__ = ['CLEAN', 'WEAK', 'STRONG', 'LOW_AND_MEDIUM', 'HIGH', 'ABOVE_A_TENTH', 'KEEPS', 'ALIKE', 'BADLY', 'CLAIMS', 'Check',
+           'Claim', 'CheckResult', 'Judgement', 'judge', 'published_curves']
 
 # %% ../../nbs/study/claims.ipynb #7c35fdbd
-class Verdict(StrEnum):
-    "What a run says about a statement."
-
-    HOLDS = "holds"
-    FAILS = "does not hold"
-    OPEN = "cannot tell"
-
-# %% ../../nbs/study/claims.ipynb #70fe6335
-def verdict_on(
-    score: Score | None,  # None if it was not measured
-    above: float = -inf,
-    below: float = inf,
-) -> Verdict:
-    "Whether the whole interval lies inside the range, outside it, or across its edge."
-    if score is None:
-        return Verdict.OPEN
-    if above < score.low and score.high < below:
-        return Verdict.HOLDS
-    return Verdict.FAILS if score.high <= above or score.low >= below else Verdict.OPEN
-
-# %% ../../nbs/study/claims.ipynb #5d391201
-Curves = Mapping[str, Mapping[float, Score]]  # by row, then by sigma
-Sigmas = tuple[float, ...]
-
-# %% ../../nbs/study/claims.ipynb #0ec537cf
-@dataclass(frozen=True)
-class Contrast:
-    "A weighted sum of mean scores, in points."
-
-    label: str
-    terms: tuple[tuple[float, tuple[str, ...], Sigmas], ...]  # weight, rows, sigmas
-
-    @property
-    def cells(self) -> set[tuple[str, float]]:
-        return {(row, s) for _, rows, sigmas in self.terms for row in rows for s in sigmas}
-
-    def __call__(self, curves: Curves) -> Score:
-        parts = [
-            Score.mean([curves[row][sigma] for row in rows for sigma in sigmas]) * weight
-            for weight, rows, sigmas in self.terms
-        ]
-        return sum(parts[1:], parts[0])
-
-# %% ../../nbs/study/claims.ipynb #3f2ae16b
-@dataclass(frozen=True)
-class LaterTurn:
-    "How much later, in sigma, the gain of one row over its base turns than that of another."
-
-    label: str
-    pairs: tuple[tuple[str, str], tuple[str, str]]  # each a row and its base
-
-    @property
-    def cells(self) -> set[tuple[str, float]]:
-        return {(row, sigma) for pair in self.pairs for row in pair for sigma in PRINTED_SIGMAS}
-
-    def __call__(self, curves: Curves) -> Score:
-        turns = []
-        for row, base in self.pairs:
-            gains = [(curves[row][sigma] - curves[base][sigma]).draws for sigma in PRINTED_SIGMAS]
-            turns.append(Score(np.array(PRINTED_SIGMAS)[np.cumsum(gains, axis=0).argmax(axis=0)]))
-        return turns[0] - turns[1]
-
-# %% ../../nbs/study/claims.ipynb #c65bf16b
 @dataclass(frozen=True)
 class Check:
     "A statement: all of these contrasts, or most of them, lie in a range."
 
     text: str
-    contrasts: Sequence[Contrast | LaterTurn]
+    contrasts: Sequence[Contrast | LaterTurn | ShareKept]
     above: float = -inf
     below: float = inf
     most: bool = False  # more than half suffice
@@ -119,13 +66,14 @@ def _between(low: float, high: float) -> Sigmas:
 
 
 CLEAN = (0.0,)
-WEAK = _between(0.05, 0.1)
+WEAK = _between(0.05, 0.1)  # below the smallest sigma_set
+STRONG = _between(0.75, 0.8)  # above the largest
 LOW_AND_MEDIUM = _between(0, 0.3)
-STRONG = _between(0.5, 0.8)
+HIGH = _between(0.5, 0.8)
 ABOVE_A_TENTH = _between(0.15, 0.8)
 
 KEEPS = 1.0  # points that may be lost; the paper's test set is itself uncertain by 0.7
-ALIKE = 5.0  # points by which two networks' losses to noise may differ
+ALIKE = 5.0  # percentage points between the shares of their clean scores that two networks keep
 BADLY = 10.0  # points
 
 # %% ../../nbs/study/claims.ipynb #47153761
@@ -145,7 +93,9 @@ def _at(sigmas: Sigmas) -> str:
 def _gap(rows: _Rows, base: _Rows, sigmas: Sigmas) -> Contrast:
     first, second = _names(rows), _names(base)
     order = [row.name for row in STUDY_ROWS]
-    said = [f"row{'s' * (len(names) > 1)} {spans(names, order)}" for names in (first, second)]
+    said = [f"{'rows' if names[1:] else 'row'} {spans(names, order)}" for names in (first, second)]
+    if base == "control":
+        said[1] = "its control"
     label = f"{said[0]} minus {said[1]}, {_at(sigmas)}"
     return Contrast(label, ((1, first, sigmas), (-1, second, sigmas)))
 
@@ -161,7 +111,15 @@ def _minus(first: Contrast, second: Contrast, label: str) -> Contrast:
     return Contrast(label, first.terms + negated)
 
 # %% ../../nbs/study/claims.ipynb #f3ee2244
-_DENOISERS = (2, 3, 4, 8, 9, 10)
+_DENOISERS = {
+    2: "1",
+    3: "1",
+    4: "1",
+    8: "control",
+    9: "control",
+    10: "control",
+}  # and their controls
+_RIVALS = ((8, 2), (9, 3), (10, 4))  # BM3D and FFDNet at each sigma_set
 _DENOISED_TRAINING = (((5, 6, 7), (2, 3, 4)), ((11, 12, 13), (8, 9, 10)))  # FFDNet, BM3D
 _COUNTERMEASURES = [(row, 1) for row in range(2, 16)] + [(row, 16) for row in range(17, 31)]
 _ID_TO_DIV = _gap(range(31, 39), (*range(17, 23), 29, 30), ABOVE_A_TENTH)
@@ -190,13 +148,13 @@ CLAIMS = (
         (
             Check(
                 "Most help at sigma 0.1",
-                [_gap(row, 1, (0.1,)) for row in _DENOISERS],
+                [_gap(row, control, (0.1,)) for row, control in _DENOISERS.items()],
                 above=0,
                 most=True,
             ),
             Check(
                 "Most help above it",
-                [_gap(row, 1, ABOVE_A_TENTH) for row in _DENOISERS],
+                [_gap(row, control, ABOVE_A_TENTH) for row, control in _DENOISERS.items()],
                 above=0,
                 most=True,
             ),
@@ -217,12 +175,25 @@ CLAIMS = (
         (
             Check(
                 "It does so at each sigma_set",
-                [_gap(row, other, PRINTED_SIGMAS) for row, other in ((8, 2), (9, 3), (10, 4))],
+                [_gap(row, other, PRINTED_SIGMAS) for row, other in _RIVALS],
+                above=0,
+            ),
+            Check(
+                "Its lead is more than placement alone gives",
+                [
+                    _minus(
+                        _gap(row, "control", PRINTED_SIGMAS),
+                        _gap(other, 1, PRINTED_SIGMAS),
+                        f"the gain of row {row} over its control minus that of row {other}",
+                    )
+                    for row, other in _RIVALS
+                ],
                 above=0,
             ),
         ),
         note="Made for G-div. Under G-id the published table has FFDNet ahead at high sigma "
-        "(row 19 against 25).",
+        "(row 19 against 25). A control that starts higher leaves less to gain, so the "
+        "direct test is a run with --set noise.placement=frame or crop.",
     ),
     Claim(
         "Training on denoised images helps at low and medium sigma and costs accuracy at high "
@@ -235,7 +206,7 @@ CLAIMS = (
             ),
             Check(
                 "It costs at high sigma",
-                [_gap(rows, base, STRONG) for rows, base in _DENOISED_TRAINING],
+                [_gap(rows, base, HIGH) for rows, base in _DENOISED_TRAINING],
                 below=0,
             ),
             Check(
@@ -276,12 +247,12 @@ CLAIMS = (
         "HRNet behaves like the hourglass.",
         (
             Check(
-                "Both lose about as much to noise",
+                "Both keep about the same share of their clean score",
                 [
-                    _minus(
-                        _to_clean(row, row, ABOVE_A_TENTH),
-                        _to_clean(f"hrnet-{row}", f"hrnet-{row}", ABOVE_A_TENTH),
-                        f"the loss of hrnet-{row} {_at(ABOVE_A_TENTH)} minus that of row {row}",
+                    ShareKept(
+                        f"percent kept {_at(ABOVE_A_TENTH)}: hrnet-{row} minus row {row}",
+                        (f"hrnet-{row}", str(row)),
+                        ABOVE_A_TENTH,
                     )
                     for row in (1, 11, 14)
                 ],
@@ -321,37 +292,28 @@ CLAIMS = (
 )
 
 # %% ../../nbs/study/claims.ipynb #8d808d9b
-def combine(verdicts: Sequence[Verdict], most: bool = False) -> Verdict:
-    "The verdict on all of several statements, or on more than half of them."
-    needed = len(verdicts) // 2 + 1 if most else len(verdicts)
-    if verdicts.count(Verdict.HOLDS) >= needed:
-        return Verdict.HOLDS
-    possible = len(verdicts) - verdicts.count(Verdict.FAILS)
-    return Verdict.OPEN if possible >= needed else Verdict.FAILS
-
-# %% ../../nbs/study/claims.ipynb #2de86f54
 @dataclass(frozen=True)
-class Finding:
+class CheckResult:
     "A check, its contrasts' values and their verdicts."
 
     check: Check
     scores: list[Score | None]  # None where a cell is missing
-    verdicts: list[Verdict]
+    verdicts: list[Support]
 
     @property
-    def verdict(self) -> Verdict:
+    def verdict(self) -> Support:
         return combine(self.verdicts, self.check.most)
 
-# %% ../../nbs/study/claims.ipynb #8dcc8b77
+# %% ../../nbs/study/claims.ipynb #2de86f54
 @dataclass(frozen=True)
 class Judgement:
     "A claim and what was found on each of its checks."
 
     claim: Claim
-    findings: list[Finding]
+    findings: list[CheckResult]
 
     @property
-    def verdict(self) -> Verdict:
+    def verdict(self) -> Support:
         return combine([finding.verdict for finding in self.findings])
 
     @property
@@ -359,25 +321,28 @@ class Judgement:
         "Whether every cell that the claim needs was measured."
         return all(None not in finding.scores for finding in self.findings)
 
-# %% ../../nbs/study/claims.ipynb #13480125
+# %% ../../nbs/study/claims.ipynb #8dcc8b77
 def judge(
     claim: Claim,
     curves: Curves,  # such as `Results.curves`
     trusted: bool = True,  # whether the intervals can be believed; if not, nothing is decided
+    luck: float = TRAINING_LUCK["small"],  # see `with_luck`
 ) -> Judgement:
     "Test one claim on a run's scores."
+    curves = with_luck(curves, luck)
     measured = {(row, sigma) for row, curve in curves.items() for sigma in curve}
     findings = []
     for check in claim.checks:
         scores = [each(curves) if each.cells <= measured else None for each in check.contrasts]
-        verdicts = [verdict_on(s if trusted else None, check.above, check.below) for s in scores]
-        findings.append(Finding(check, scores, verdicts))
+        verdicts = [support_for(s if trusted else None, check.above, check.below) for s in scores]
+        findings.append(CheckResult(check, scores, verdicts))
     return Judgement(claim, findings)
 
-# %% ../../nbs/study/claims.ipynb #64966a41
+# %% ../../nbs/study/claims.ipynb #13480125
 def published_curves() -> Curves:
     "The published table, as scores without uncertainty."
-    return {
+    curves = {
         row: {sigma: Score(np.array([value])) for sigma, value in curve.items()}
         for row, curve in PUBLISHED.items()
     }
+    return curves | {"control": curves["1"]}

@@ -122,6 +122,10 @@ def open_dataset(
         facts |= {f"Test data: {name}": count for name, count in _skipped(loaded, frames).items()}
     elif settings.data.test:
         scored, facts["Test data"] = parts.validation, "the validation people"
+    elif path and " + " in loaded.layout and all("/" in frame for frame in scored.by_frame()):
+        # Of several sets in one folder, some may be for training only.
+        sets = dict.fromkeys(frame.partition("/")[0] for frame in scored.by_frame())
+        facts["Test data"] = ", ".join(f"{path.resolve().name}/{name}" for name in sets)
     count = len(scored)
     scored = limited(scored, limit)
     test = _cohort(scored, frames)

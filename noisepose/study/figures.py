@@ -5,7 +5,7 @@
 # %% ../../nbs/study/figures.ipynb #01984b3d
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,16 +13,16 @@ import numpy as np
 from ..errors import InputError, unknown
 from ..evaluation.scores import Score
 from ..report.curves import LOOKS, Chart, Curve, Panel, plot_curves
+from .comparisons import by_control
 from .results import Results
-from .rows import PUBLISHED, spelt
-from .table import extra_blocks
+from .rows import PUBLISHED, Row, is_own, spelt
 
 # %% auto #0
-__all__ = ['PLANS', 'EXTRA', 'Plan', 'plans', 'figure', 'compare']
+__all__ = ['FIGURES', 'EXTRA', 'FIGURE_NAMES', 'FigureSpec', 'figures_for', 'figure', 'compare']
 
 # %% ../../nbs/study/figures.ipynb #7e3b5770
 @dataclass(frozen=True)
-class Plan:
+class FigureSpec:
     "Which rows a figure shows."
 
     name: str  # of its files
@@ -31,26 +31,27 @@ class Plan:
     needs: tuple[str, ...] = ()  # it is drawn only if one of these rows is measured
 
 # %% ../../nbs/study/figures.ipynb #4fa243af
-PLANS = (
-    Plan(
+FIGURES = (
+    FigureSpec(
         "fig3a",
-        "Fig. 3a. Denoisers in front of the estimator that was trained on clean images.",
-        {"Fig. 3a: denoising first": [(1,), (2,), (3,), (4,), (8,), (9,), (10,)]},
+        "Fig. 3a. Denoisers in front of the estimator that was trained on clean images. "
+        "FFDNet's rows are to be read against row 1, and BM3D's against the dashed control.",
+        {"Fig. 3a: denoising first": [(1, "control"), (2,), (3,), (4,), (8,), (9,), (10,)]},
     ),
-    Plan(
+    FigureSpec(
         "fig3b",
         "Fig. 3b. Trained on clean images (solid) or on denoised ones (dashed).",
         {
             "Fig. 3b: training on FFDNet's output": [(1,), (2, 5), (3, 6), (4, 7)],
-            "Fig. 3b: training on BM3D's output": [(1,), (8, 11), (9, 12), (10, 13)],
+            "Fig. 3b: training on BM3D's output": [(1,), (8, 11), (9, 12), (10, 13), ("control",)],
         },
     ),
-    Plan(
+    FigureSpec(
         "fig3c",
         "Fig. 3c. Training on noisy images, with no denoiser.",
         {"Fig. 3c: training on noise": [(1,), (14,), (15,)]},
     ),
-    Plan(
+    FigureSpec(
         "fig4",
         "Fig. 4. Tested under the noise of training (solid) or under the other type (dashed). "
         "Table I has FFDNet's other settings.",
@@ -59,13 +60,13 @@ PLANS = (
             "Fig. 4: trained for G-id": [(29, 37), (30, 38), (18, 32), (21, 35)],
         },
     ),
-    Plan(
+    FigureSpec(
         "fig5",
         "Fig. 5. The hourglass (solid) and HRNet (dashed).",
         {"Fig. 5: two networks": [(1, "hrnet-1"), (11, "hrnet-11"), (14, "hrnet-14")]},
         needs=("hrnet-1", "hrnet-11", "hrnet-14"),
     ),
-    Plan(
+    FigureSpec(
         "control",
         "Not in the paper. Shrinking a frame to a crop weakens the noise on it. The control has "
         "noise on the frame and no denoiser, so a row on the frame owes to BM3D only its lead "
@@ -77,34 +78,38 @@ PLANS = (
 
 # %% ../../nbs/study/figures.ipynb #ae5ab91b
 EXTRA = "extra"  # the name of the figure of the user's own rows
+FIGURE_NAMES = (*(spec.name for spec in FIGURES), EXTRA)
 
 # %% ../../nbs/study/figures.ipynb #24ad294d
-def plans(results: Results) -> list[Plan]:
-    "The figures that a run has something to show in."
+def figures_for(rows: Sequence[Row]) -> list[FigureSpec]:
+    "The figures in which these rows give something to show."
     own: dict[str, list[tuple[int | str, ...]]] = {}
     room = len(LOOKS) - 1
-    for block in extra_blocks(results):
-        for start in range(0, len(block.rows), room):
-            rows = (block.reference, *block.rows[start : start + room])
-            own[f"Your rows ({len(own) + 1}): {block.title}"] = [(row.name,) for row in rows]
-    extra = Plan(EXTRA, "Your own rows, with their reference.", own)
-    return [plan for plan in (*PLANS, extra) if _panels(results, plan)]
+    for group in by_control(filter(is_own, rows), rows):
+        for start in range(0, len(group.rows) or 1, room):
+            shown = (group.control, *group.rows[start : start + room])
+            own[f"Your rows ({len(own) + 1})"] = [(row.name,) for row in shown if row]
+    extra = FigureSpec(EXTRA, "Your own rows, with their control.", own)
+    names = {row.name for row in rows}
+    return [spec for spec in (*FIGURES, extra) if _shown(spec, names)]
 
 
-def _panels(results: Results, plan: Plan) -> list[Panel]:
-    if plan.needs and results.rows.keys().isdisjoint(plan.needs):
-        return []
-    panels = []
-    for title, pairs in plan.panels.items():
+def _shown(spec: FigureSpec, names: Collection[str]) -> dict[str, list[tuple[str, int, bool]]]:
+    "For each panel that has any, its rows among `names`, their looks, and whether they are dashed."
+    if spec.needs and set(names).isdisjoint(spec.needs):
+        return {}
+    panels = {}
+    for title, pairs in spec.panels.items():
         shown = [
             (str(name), look, place > 0)
             for look, pair in enumerate(pairs)
             for place, name in enumerate(pair)
-            if str(name) in results.rows
+            if str(name) in names
         ]
-        # Row 1 alone is drawn once, in the first figure.
-        if shown and (plan is PLANS[0] or [name for name, *_ in shown] != ["1"]):
-            panels.append(_panel(results, title, shown))
+        # The controls alone are drawn in the first figure and in their own.
+        remedies = {name for name, *_ in shown} - {"1", "control"}
+        if remedies or (shown and spec.name in ("fig3a", "control")):
+            panels[title] = shown
     return panels
 
 
@@ -113,10 +118,10 @@ def _panel(results: Results, title: str, shown: list[tuple[str, int, bool]]) -> 
     curves = []
     for name, look, dashed in shown:
         row = results.rows[name]
-        # The title of Fig. 4 already names the noise of training.
-        words = (row if row in results.extra_rows else replace(row, train_noise=None)).summary
-        under = f", under {spelt(row.test_noise)}" if len(noises) > 1 else ""
-        label = f"{name}: {words}{under} ({row.placement})"
+        label = f"{name}: {row.summary} ({row.placement})"
+        if len(noises) > 1:
+            words = row.summary.replace("trained for", "for")  # so that it fits the legend
+            label = f"{name}: {words} ({spelt(row.test_noise)} on {row.placement})"
         curves.append(Curve(label, results.curves[name], look, dashed))
     return Panel(title, curves, f"Test sigma ({', '.join(sorted(map(spelt, noises)))})")
 
@@ -126,13 +131,12 @@ def figure(
     name: str,  # fig3a, fig3b, fig3c, fig4, fig5, control or extra
 ) -> Chart:
     "Draw one figure from whichever of its rows are measured."
-    names = [*(plan.name for plan in PLANS), EXTRA]
-    if name not in names:
-        raise unknown("figure", name, names)
-    for plan in plans(results):
-        if plan.name == name:
+    if name not in FIGURE_NAMES:
+        raise unknown("figure", name, FIGURE_NAMES)
+    for spec in figures_for(list(results.rows.values())):
+        if spec.name == name:
             return plot_curves(
-                _panels(results, plan),
+                [_panel(results, *panel) for panel in _shown(spec, results.rows).items()],
                 floor=results.floor.value,
                 legend_title="Row: setup (where the noise entered)",
                 note=f"Bands: 95% intervals. {results.basis}",
@@ -144,8 +148,8 @@ def compare(results: Results, names: Sequence[str], published: bool = False) -> 
     "Draw these measured rows, and with `published` the paper's curves for them, dashed."
     for name in set(names) - results.rows.keys():
         raise unknown("measured row", name, results.rows)
-    if len(names) > len(LOOKS):
-        raise InputError(f"Choose at most {len(LOOKS)} rows: more could not be told apart.")
+    if not 1 <= len(names) <= len(LOOKS):  # further curves would look like the first
+        raise InputError(f"Choose from 1 to {len(LOOKS)} rows.")
     panel = _panel(results, "Chosen rows", [(name, look, False) for look, name in enumerate(names)])
     test = "" if results.record.comparable else ", another test"
     printed = [

@@ -6,8 +6,8 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from dataclasses import asdict, astuple, dataclass, replace
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from ..data.people import COLUMNS, People
 from ..errors import InputError
 from ..files import write_atomically
 from ..pose.skeleton import Skeleton
+from ..report.text import without_folders
 from .rows import Row
 
 # %% auto #0
@@ -32,6 +33,11 @@ class NewerRecord(InputError):
     "The record is from a later release, and must not be written over."
 
 # %% ../../nbs/study/record.ipynb #d660b847
+def _file_name(value: Any) -> Any:
+    # A Windows path splits at both kinds of slash.
+    return PureWindowsPath(f"./{value}").name if isinstance(value, str) else value
+
+
 def _people_to_json(people: People) -> dict[str, Any]:
     columns = {name: getattr(people, name).tolist() for name in COLUMNS}
     return {"skeleton": asdict(people.skeleton), "normaliser": people.normaliser, **columns}
@@ -75,6 +81,15 @@ class Record:
         for row in self.rows:
             if len(self.keys.get(row.name, ())) != len(self.sigmas):
                 raise ValueError(f"row {row.name} needs one key for each sigma")
+
+    def without_folders(self) -> Record:
+        "The same record for other eyes: of every path, only the file's name is left."
+        return replace(
+            self,
+            settings={name: _file_name(value) for name, value in self.settings.items()},
+            rows=tuple(Row(row.name, *map(_file_name, astuple(row)[1:])) for row in self.rows),
+            failures={job: without_folders(error) for job, error in self.failures.items()},
+        )
 
     def as_json(self) -> str:
         stored = {

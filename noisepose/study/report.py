@@ -10,37 +10,31 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..evaluation.scores import FEW_FRAMES, joint_groups
+from ..outputs import writing_result
 from ..report.page import embed_panels, render_page
 from ..report.text import write_csv, write_text
-from .claims import CLAIMS, Claim, Judgement, judge, published_curves
-from .figures import EXTRA, PLANS, Plan, figure, plans
+from .claims import CLAIMS, Judgement, judge, published_curves
+from .comparisons import winners
+from .contrasts import TRAINING_LUCK
+from .figures import EXTRA, FigureSpec, figure, figures_for
+from .folder import check_report, drop_stale_figures, figure_files
 from .results import Results, cautions, missing
-from noisepose.study.table import (
-    extra_blocks,
-    further_blocks,
-    sigma_heading,
-    table1,
-    table1_latex,
-    tabulate,
-)
+from .rows import BLOCKS, CONTROL_ROWS, HRNET_ROWS, is_own
+from .table import sigma_heading, table1, table1_latex, tabulate
 
 # %% auto #0
 __all__ = ['write_report']
 
 # %% ../../nbs/study/report.ipynb #c8853f95
-def _write_figures(results: Results, folder: Path) -> list[tuple[Plan, list[str]]]:
-    drawn = {plan.name: plan for plan in plans(results)}
+def _write_figures(results: Results, folder: Path) -> list[tuple[FigureSpec, list[str]]]:
     embedded = []
-    for name in (*(plan.name for plan in PLANS), EXTRA):
-        png, pdf = folder / f"{name}.png", folder / f"{name}.pdf"
-        if name in drawn:
-            chart = figure(results, name)
-            chart.save(png)
-            chart.save(pdf)
-            embedded.append((drawn[name], embed_panels(png, len(chart.axes))))
-        else:
-            png.unlink(missing_ok=True)
-            pdf.unlink(missing_ok=True)
+    for spec in figures_for(list(results.rows.values())):
+        chart, (png, pdf) = figure(results, spec.name), figure_files(folder, spec.name)
+        for file in (png, pdf):
+            with writing_result(file, "report") as draft:
+                chart.save(draft)
+        embedded.append((spec, embed_panels(png, len(chart.axes))))
+    drop_stale_figures(folder, [spec.name for spec, _ in embedded])
     return embedded
 
 # %% ../../nbs/study/report.ipynb #24c72158
@@ -48,65 +42,68 @@ def _write_figures(results: Results, folder: Path) -> list[tuple[Plan, list[str]
 class _Case:
     measured: Judgement
     published: Judgement
-    caveats: list[str]
+    collapsed: bool  # whether it rests on collapsed predictions
 
 
-def _caveats(results: Results, claim: Claim) -> list[str]:
-    used = [contrast.cells for check in claim.checks for contrast in check.contrasts]
-    caveats = []
-    if any(cells & results.collapsed for cells in used):
-        caveats.append("It rests in part on collapsed predictions.")
-    for cells in used:
-        # Without noise it makes no difference where noise would have entered.
-        noisy = {name for name, sigma in cells if sigma and name in results.rows}
-        if len({results.rows[name].placement for name in noisy}) > 1:
-            caveats.append(
-                "Some of its rows have noise on the frame and others on the crop, which may "
-                "itself make a difference."
-            )
-            break
-    return caveats
-
-
-def _cases(results: Results) -> list[_Case]:
-    trusted, published = results.scorer.frames >= FEW_FRAMES, published_curves()
+def _cases(results: Results, luck: float) -> list[_Case]:
+    curves, trusted = dict(results.curves), results.scorer.frames >= FEW_FRAMES
+    # With `noise.placement` set, BM3D's rows take row 1's test, and it is their control.
+    if "1" in curves and results.record.settings.get("noise.placement") in ("frame", "crop"):
+        curves["control"] = curves["1"]
     return [
         _Case(
-            judge(claim, results.curves, trusted),
-            judge(claim, published),
-            _caveats(results, claim),
+            judge(claim, curves, trusted, luck),
+            judge(claim, published_curves()),
+            any(
+                contrast.cells & results.collapsed
+                for check in claim.checks
+                for contrast in check.contrasts
+            ),
         )
         for claim in CLAIMS
     ]
 
 # %% ../../nbs/study/report.ipynb #a2d1db44
-def write_report(folder: Path) -> Path:
-    "Write the report of the run in `folder`, however much of it is measured. Give the page's path."
-    results = Results.open(folder)
-    record, figures = results.record, _write_figures(results, folder / "figures")
-    write_csv(folder / "scores.csv", results.scores)
-    write_csv(folder / "joints.csv", results.joint_scores)
-    write_csv(folder / "table1.csv", table1(results))
-    write_text(folder / "table1.tex", table1_latex(results))
-    page = render_page(
+def _page(results: Results, figures: list[tuple[FigureSpec, list[str]]]) -> str:
+    record, table = results.record.without_folders(), tabulate(results, BLOCKS)
+    shown = {line.row.name for _, lines in table for line in lines}
+    further = {"HRNet": HRNET_ROWS, "": [row for row in CONTROL_ROWS if row.name not in shown]}
+    luck = TRAINING_LUCK.get(record.profile, TRAINING_LUCK["small"])
+    return render_page(
         "study/report.html.jinja",
         title="Pose estimation under Gaussian noise",
         results=results,
         record=record,
         missing=missing(results),
         cautions=cautions(results),
+        winners=winners(results),
         headings=[sigma_heading(sigma) for sigma in results.sigmas],
-        table=tabulate(results),
-        further=tabulate(results, further_blocks(results)),
-        extra=tabulate(results, extra_blocks(results)),
-        figures=[(plan, panels) for plan, panels in figures if plan.name != EXTRA],
-        extra_figures=[(plan, panels) for plan, panels in figures if plan.name == EXTRA],
-        cases=_cases(results),
+        table=table,
+        further=tabulate(results, further),
+        extra=tabulate(results, {"": filter(is_own, results.rows.values())}),
+        figures=[(spec, panels) for spec, panels in figures if spec.name != EXTRA],
+        extra_figures=[(spec, panels) for spec, panels in figures if spec.name == EXTRA],
+        cases=_cases(results, luck),
+        luck=luck,
+        full_scale=record.comparable and record.profile == "paper",
         joints=[name.replace("_", " ") for name in joint_groups(record.test)],
         settings={
             name: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
             for name, value in record.settings.items()
         },
     )
-    write_text(folder / "report.html", page)
+
+# %% ../../nbs/study/report.ipynb #11ea993e
+def write_report(folder: Path) -> Path:
+    "Write the report of the run in `folder`, however much of it is measured. Give the page's path."
+    results = Results.open(folder)
+    check_report(folder, list(results.rows.values()))
+    page = _page(results, _write_figures(results, folder))
+    tables = {"scores": results.scores, "joints": results.joint_scores, "table1": table1(results)}
+    for name, table in tables.items():
+        with writing_result(folder / f"{name}.csv", "report") as draft:
+            write_csv(draft, table)
+    for name, text in {"table1.tex": table1_latex(results), "report.html": page}.items():
+        with writing_result(folder / name, "report") as draft:
+            write_text(draft, text)
     return folder / "report.html"

@@ -23,7 +23,7 @@ from .rows import SIGMAS, STUDY_ROWS, TABLE_ROWS, Row, spelt
 from .sharing import SHARED_FILE, read_shared, write_shared
 
 # %% auto #0
-__all__ = ['SCORE_COLUMNS', 'collapsed', 'Results', 'missing', 'cautions']
+__all__ = ['SCORE_COLUMNS', 'SCORES_HEADER', 'collapsed', 'Results', 'missing', 'cautions']
 
 # %% ../../nbs/study/results.ipynb #929c4ae7
 def collapsed(predictions: Predictions) -> bool:
@@ -33,6 +33,7 @@ def collapsed(predictions: Predictions) -> bool:
 
 # %% ../../nbs/study/results.ipynb #bb04e3e7
 SCORE_COLUMNS = ("setup", "noise", "sigma", "score", "low", "high", "people", "placement")
+SCORES_HEADER = (*SCORE_COLUMNS, "summary", "collapsed", "profile", "normaliser")
 
 # %% ../../nbs/study/results.ipynb #324d6131
 class Results:
@@ -88,16 +89,12 @@ class Results:
         self.collapsed |= {(row.name, sigma) for sigma, made in found.items() if collapsed(made)}
 
     @property
-    def extra_rows(self) -> list[Row]:
-        "The measured rows that are the user's own."
-        ours = {row.name for row in STUDY_ROWS}
-        return [row for name, row in self.rows.items() if name not in ours]
-
-    @property
     def basis(self) -> str:
         "What every score rests on, in a sentence."
         test, facts = self.record.test, self.record.data
-        source = facts.get("Test data", facts.get("Data"))
+        source = str(facts.get("Test data", facts.get("Data", "")))
+        if "Test data" not in facts and " + " in source:  # some of these sets are for training only
+            source = ""
         return (
             f"Profile {self.record.profile}; "
             f"{len(test):,} test people{f' ({source})' if source else ''}; "
@@ -124,8 +121,7 @@ class Results:
             for name, row in self.rows.items()
             for sigma, score in self.curves[name].items()
         ]
-        more = ("summary", "collapsed", "profile", "normaliser")
-        return pd.DataFrame(lines, columns=[*SCORE_COLUMNS, *more])
+        return pd.DataFrame(lines, columns=list(SCORES_HEADER))
 
     @cached_property
     def joint_scores(self) -> pd.DataFrame:

@@ -12,7 +12,7 @@ from pathlib import PureWindowsPath
 
 # %% auto #0
 __all__ = ['SPELLINGS', 'SIGMAS', 'TABLE_COLUMNS', 'PRINTED_SIGMAS', 'PUBLISHED', 'TABLE_ROWS', 'BLOCKS', 'HRNET_ROWS',
-           'CONTROL_ROWS', 'STUDY_ROWS', 'spelt', 'Row', 'Block']
+           'CONTROL_ROWS', 'STUDY_ROWS', 'spelt', 'Row', 'is_own']
 
 # %% ../../nbs/study/rows.ipynb #bf90eb78
 SPELLINGS = {
@@ -44,6 +44,23 @@ class Row:
     network: str = "hourglass"
     placement: str | None = None  # noise enters on the "frame" or "crop"; None: as the study says
     loss: str | None = None  # of your own, as `file.py:name`; see `FindJoints`
+
+    @property
+    def training(self) -> tuple[object, ...]:
+        "Rows that agree in this use the same pose network."
+        denoising = (self.denoiser, self.sigma_set, self.train_noise) if self.train_denoised else ()
+        noise = (self.train_noise, self.noisy_share) if self.noisy_share else ()
+        return self.network, self.loss, noise, denoising
+
+    @property
+    def is_plain(self) -> bool:
+        "Whether it does nothing against noise."
+        return not (self.denoiser or self.noisy_share or self.loss)
+
+    @property
+    def terms(self) -> tuple[str, str | None]:
+        "Rows can be compared if they meet the same noise at the same place."
+        return self.test_noise, self.placement
 
     @property
     def train_data(self) -> str:
@@ -92,21 +109,12 @@ TABLE_ROWS = tuple(
 )
 
 # %% ../../nbs/study/rows.ipynb #2325428d
-@dataclass(frozen=True)
-class Block:
-    "Rows of Table I that are compared with one reference row."
-
-    title: str
-    reference: Row
-    rows: tuple[Row, ...]  # without the reference
-
-# %% ../../nbs/study/rows.ipynb #9616de51
-BLOCKS = (
-    Block("Tested under G-div", TABLE_ROWS[0], TABLE_ROWS[1:15]),
-    Block("Tested under G-id", TABLE_ROWS[15], TABLE_ROWS[16:30]),
-    Block("Trained for G-id, tested under G-div", TABLE_ROWS[0], TABLE_ROWS[30:38]),
-    Block("Trained for G-div, tested under G-id", TABLE_ROWS[15], TABLE_ROWS[38:46]),
-)
+BLOCKS = {
+    "Tested under G-div": TABLE_ROWS[:15],
+    "Tested under G-id": TABLE_ROWS[15:30],
+    "Trained for G-id, tested under G-div": TABLE_ROWS[30:38],
+    "Trained for G-div, tested under G-id": TABLE_ROWS[38:],
+}
 
 # %% ../../nbs/study/rows.ipynb #1650af74
 HRNET_ROWS = tuple(
@@ -115,3 +123,8 @@ HRNET_ROWS = tuple(
 )
 CONTROL_ROWS = (replace(TABLE_ROWS[0], name="control", placement="frame"),)
 STUDY_ROWS = TABLE_ROWS + HRNET_ROWS + CONTROL_ROWS
+
+# %% ../../nbs/study/rows.ipynb #46073b94
+def is_own(row: Row) -> bool:
+    "Whether a row is the user's."
+    return all(row.name != known.name for known in STUDY_ROWS)

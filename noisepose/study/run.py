@@ -14,6 +14,7 @@ from ..jobs.experiments import experiment
 from ..jobs.graph import run_jobs
 from ..jobs.job import Job, Outcome, Workers
 from ..runtime.hardware import cores, visible_gpus, with_threads
+from .folder import check_notebooks, check_report
 from .plan import Plan
 from .study import Study
 
@@ -55,12 +56,15 @@ def run_study(study: Study, workers: Workers) -> list[Outcome]:
         jobs = Plan.of(study).jobs
     torch.cuda.empty_cache()  # the rehearsal's memory belongs to the first worker now
     notebooks = study.out / "notebooks"
+    report = Job("report", experiment("report"), {"out": study.arguments["out"]})
     with study.store.lock("report"):
-        study.record().save(study.out)  # now, so that an unfinished study can be reported
+        record = study.record()
+        check_report(study.out, record.rows)
+        check_notebooks(job.saved_in(notebooks) for job in (*jobs, report))
+        record.save(study.out)  # now, so that an unfinished study can be reported
     outcomes = run_jobs(jobs, notebooks, workers) if jobs else []
 
     faults = [outcome for outcome in outcomes if outcome.status != "done"]
-    report = Job("report", experiment("report"), {"out": study.arguments["out"]})
     with study.store.lock("report"):  # another study may be using this folder
         failures = {fault.name: fault.error for fault in faults}
         replace(study.record(), failures=failures).save(study.out)

@@ -17,7 +17,8 @@ from ..errors import InputError
 from ..evaluation.predictions import Predictions
 from ..evaluation.scores import hits
 from ..files import write_atomically
-from .record import Record
+from ..outputs import check_folder
+from .record import RECORD_FILE, Record
 
 # %% auto #0
 __all__ = ['SHARED_FILE', 'write_shared', 'read_shared']
@@ -30,8 +31,15 @@ def _stand_ins(correct: NDArray[Any]) -> NDArray[np.float32]:  # (N, J) to (N, J
     return np.stack([correct == 0] * 2, axis=2).astype(np.float32)
 
 
-def _without_folders(text: Any) -> Any:
-    return Path(text).name if isinstance(text, str) else text
+def _check_target(folder: Path, record: Record) -> None:
+    check_folder(folder, "run", [])
+    if (folder / RECORD_FILE).exists() and Record.load(folder).keys != record.keys:
+        raise InputError(f"{folder} holds another study, which would hide the shared one.")
+    if (folder / SHARED_FILE).exists():
+        try:
+            read_shared(folder / SHARED_FILE)
+        except InputError as error:
+            raise InputError(f"{error}. It is left alone; choose another folder.") from error
 
 # %% ../../nbs/study/sharing.ipynb #6f1a69fb
 def write_shared(
@@ -43,19 +51,15 @@ def write_shared(
     "Write the file into `folder`. Paths in the settings and rows lose their folders."
     if not correct:
         raise InputError("Nothing has been measured yet, so there is nothing to share.")
+    _check_target(folder, record)
     test, ones = record.test, np.ones_like(record.test.head)
     numbers = np.unique(test.frame, return_inverse=True)[1]  # in order: intervals stay the same
     frames = np.array([f"{number:08}" for number in numbers])
     nobody = replace(test, frame=frames, head=ones, side=ones, joints=np.zeros_like(test.joints))
     anonymous = replace(
-        record,
+        record.without_folders(),
         test=replace(nobody, centre=np.zeros_like(test.centre)),
         floor=_stand_ins(hits(record.floor, test)),
-        settings={name: _without_folders(value) for name, value in record.settings.items()},
-        rows=tuple(
-            replace(row, **{name: _without_folders(part) for name, part in vars(row).items()})
-            for row in record.rows
-        ),
         failures=dict.fromkeys(record.failures, "The error was not shared."),
     )
     with write_atomically(folder / SHARED_FILE) as draft:

@@ -26,6 +26,7 @@ from .artefacts import Recipe, with_needs
 from .cells import Trial, measure
 from .dataset import open_dataset
 from .design import Design
+from .folder import check_run_folder
 from .profiles import departures, profile_settings
 from .record import NewerRecord, Record
 from .rows import SIGMAS, STUDY_ROWS, Row, spelt
@@ -57,6 +58,7 @@ class Study:
         settings: Mapping[str, Any] | None = None,  # changes to the profile
     ) -> None:
         self.out, self.profile = Path(str(out)), profile
+        check_run_folder(self.out)
         self.store = Store(self.out / "artefacts")
         self.settings = changed(profile_settings(profile), settings or {})
         self.rows, self.sigmas = select_rows(listed(rows)), read_sigmas(sigmas) or SIGMAS
