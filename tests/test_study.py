@@ -18,8 +18,8 @@ from noisepose.evaluation import sweep
 from noisepose.evaluation.estimator import Estimator
 from noisepose.evaluation.parts import BUILT_IN, Part
 from noisepose.images import read_pixels, write_pixels
-from noisepose.jobs.checkpoints import Checkpoint
 from noisepose.jobs.keys import key_of
+from noisepose.jobs.store import Checkpoint
 from noisepose.noise.camera import CameraNoise
 from noisepose.study.design import Design
 from noisepose.study.plan import Plan

@@ -13,7 +13,7 @@ import pytest
 from processes import descendants, python, wait_for, wait_until_gone
 from tiny import NOISEPOSE, SETTINGS, noisepose, run_arguments, stored
 
-from noisepose.jobs.experiments import experiment
+from noisepose.jobs.job import experiment
 
 pytest_plugins = ["cluster"]
 CHOSEN = ("--rows", "1,6,12,14,37,hrnet-1", "--sigmas", "0,0.4")

@@ -8,7 +8,7 @@ from noisepose.data.figures import write_figures
 from noisepose.data.load import load_people
 from noisepose.denoisers.ffdnet import FFDNet
 from noisepose.errors import InputError
-from noisepose.jobs.checkpoints import Checkpoint
+from noisepose.jobs.store import Checkpoint
 from noisepose.models.hourglass import Hourglass
 from noisepose.noise.draws import generator_for
 from noisepose.noise.gaussian import GDiv

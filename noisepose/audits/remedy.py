@@ -14,8 +14,7 @@ from torch import Generator, Tensor
 
 from ..data.people import People
 from ..evaluation.estimator import Estimator
-from ..jobs.checkpoints import Checkpoint
-from ..jobs.store import Store
+from ..jobs.store import Checkpoint, Store
 from ..noise.draws import Noise, add_noise, generator_for, seed_for
 from ..pose.skeleton import Skeleton
 from ..runtime.hardware import default_device

@@ -14,9 +14,8 @@ from joblib import cpu_count
 from .request import Request
 from .verdict import VERDICT_FILE, Verdict
 from ..errors import InputError
-from ..jobs.experiments import experiment
 from ..jobs.graph import run_jobs
-from ..jobs.job import Job, Workers
+from ..jobs.job import Job, Workers, experiment
 from ..jobs.store import Store
 
 # %% auto #0

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from functools import reduce
 
 import numpy as np
-from numba import njit, types
+from numba import types
 from numpy.typing import NDArray
 
 from noisepose.denoisers.bm3d_presets import (
@@ -26,6 +26,7 @@ from noisepose.denoisers.bm3d_vectors import (
     Memory,
     Value,
     aligned_zeros,
+    compiled,
     traced,
     transpose,
     variable,
@@ -234,7 +235,7 @@ def _prefetch(row: Memory, start: Value, count: Value) -> None:
         row.prefetch(start + line * 16)
 
 
-@njit(cache=__name__ != "__main__")
+@compiled()
 def _move(source: NDArray[np.float32], target: NDArray[np.float32], pitch: int) -> None:
     "Add a finished row to the picture, and clear it."
     _prefetch((target, pitch, len(target)))
@@ -243,7 +244,7 @@ def _move(source: NDArray[np.float32], target: NDArray[np.float32], pitch: int) 
         source[x] = 0
 
 # %% ../../nbs/denoisers/bm3d_filter.ipynb #9a295659
-@njit(cache=__name__ != "__main__", nogil=True)
+@compiled(nogil=True)
 def filter_strip(
     step: int,  # 0 thresholds, 1 applies the Wiener filter
     noisy: NDArray[np.float32],  # (H, W)
@@ -302,7 +303,7 @@ def filter_strip(
 WINDOW = KAISER.astype(np.float32)
 
 # %% ../../nbs/denoisers/bm3d_filter.ipynb #32ea54ed
-@njit(cache=__name__ != "__main__", nogil=True, error_model="numpy")
+@compiled(nogil=True, error_model="numpy")
 def normalise(total: NDArray[np.float32], weights: NDArray[np.float32]) -> None:
     "Turn `total` into the estimate, in place."
     height, width = total.shape

@@ -9,7 +9,7 @@ from functools import reduce
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numpy.typing import NDArray
 
 from noisepose.denoisers.bm3d_presets import (
@@ -29,6 +29,7 @@ from noisepose.denoisers.bm3d_vectors import (
     Memory,
     Value,
     aligned_zeros,
+    compiled,
     traced,
     transpose,
 )
@@ -48,7 +49,7 @@ SPAN = 64  # the most references along each side of one call
 PITCH = 19 * 16  # of the tables: an odd number of cache lines, and fixed, so offsets are constants
 
 # %% ../../nbs/denoisers/bm3d_match.ipynb #5d38141e
-@njit(cache=__name__ != "__main__", nogil=True)
+@compiled(nogil=True)
 def _tables(guide: NDArray[np.int16]) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
     "Pairs of pixels and the energy of every patch, with a margin all round."
     height, width = guide.shape
@@ -161,7 +162,7 @@ def _lowest_bit(mask: Value) -> Value:
     return mask.new(mask.builder.cttz(mask.llvm, ir.IntType(1)(1)))
 
 # %% ../../nbs/denoisers/bm3d_match.ipynb #18c35bcc
-@njit(cache=__name__ != "__main__")
+@compiled()
 def _choose(
     keys: NDArray[np.int32],
     limit: int,  # the lowest key that is too far
@@ -192,7 +193,7 @@ def _choose(
     return size
 
 # %% ../../nbs/denoisers/bm3d_match.ipynb #63f12a56
-@njit(cache=__name__ != "__main__")
+@compiled()
 def _label(codes: NDArray[np.int32], position: int, last: int, step: int) -> None:
     "The codes along one side of the window around `position`."
     for index in range(SIDE):
@@ -200,7 +201,7 @@ def _label(codes: NDArray[np.int32], position: int, last: int, step: int) -> Non
         codes[index] = index * step if inside else NO_MATCH
 
 # %% ../../nbs/denoisers/bm3d_match.ipynb #8c2119f3
-@njit(cache=__name__ != "__main__", nogil=True)
+@compiled(nogil=True)
 def match_area(
     guide: NDArray[np.int16],  # (H, W): the part of the image that these references can reach
     ys: NDArray[np.int64],  # the references' rows in `guide`

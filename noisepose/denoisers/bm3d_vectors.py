@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,12 +14,13 @@ import numba.core.cgutils
 import numpy as np
 from llvmlite import ir
 from numba import njit, types
+from numba.core.caching import FunctionCache
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 # %% auto #0
 __all__ = ['cgutils', 'LANES', 'FLOAT', 'INT32', 'INT64', 'Value', 'Memory', 'variable', 'when_equal', 'transpose', 'traced',
-           'aligned_zeros']
+           'compiled', 'aligned_zeros']
 
 # %% ../../nbs/denoisers/bm3d_vectors.ipynb #968c4bdf
 cgutils: Any = numba.core.cgutils  # Numba's helpers for writing LLVM, which have no types
@@ -195,8 +196,27 @@ def traced(returns: types.Type = types.void) -> Callable[[Callable[..., Value | 
 
     return decorate
 
+# %% ../../nbs/denoisers/bm3d_vectors.ipynb #6f7845fa
+class _OptionalCache(FunctionCache):
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(OSError):
+            super().save_overload(sig, data)  # type: ignore[no-untyped-call]
+
+# %% ../../nbs/denoisers/bm3d_vectors.ipynb #7d665427
+def compiled(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+    "Numba's `njit`, with a cache wherever one can be written."
+
+    def decorate(function: Callable[..., Any]) -> Any:
+        dispatcher = njit(**options)(function)
+        if function.__module__ != "__main__":  # a notebook's cell would be served stale code
+            with suppress(RuntimeError):  # Numba found no folder
+                dispatcher._cache = _OptionalCache(function)  # type: ignore[no-untyped-call]
+        return dispatcher
+
+    return decorate
+
 # %% ../../nbs/denoisers/bm3d_vectors.ipynb #2b5136ef
-@njit(cache=__name__ != "__main__")
+@compiled()
 def aligned_zeros(count: int) -> NDArray[np.float32]:
     spare = np.zeros(count + 16, np.float32)
     start = (-np.int64(spare.ctypes.data) & 63) // 4

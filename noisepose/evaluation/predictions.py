@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import load, load_file, save
 
-from ..jobs.checkpoints import Checkpoint
+from ..jobs.store import Checkpoint
 
 # %% auto #0
 __all__ = ['Predictions', 'Tally']

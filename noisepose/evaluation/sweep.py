@@ -23,9 +23,8 @@ from .conditions import Condition, Setup, denoised, grouped
 from .locate import read_crops
 from .predictions import Predictions, Tally
 from .reading import AnyEstimator, Reading, Squares
-from ..jobs.checkpoints import Checkpoint
 from ..jobs.progress import report
-from ..jobs.store import Store
+from ..jobs.store import Checkpoint, Store
 from ..noise.estimate import TILE, estimate_noise
 from ..runtime.hardware import with_threads
 from ..units import to_images

@@ -8,13 +8,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
+from importlib.resources import files
 from pathlib import Path
 from typing import Any, Literal
 
 from ..errors import InputError, unknown
 
 # %% auto #0
-__all__ = ['Job', 'Outcome', 'one_line', 'Workers', 'in_order', 'path_lengths']
+__all__ = ['Job', 'Outcome', 'one_line', 'Workers', 'in_order', 'path_lengths', 'experiment']
 
 # %% ../../nbs/jobs/job.ipynb #b8a33f78
 @dataclass(frozen=True)
@@ -103,3 +104,10 @@ def path_lengths(
         for need in job.awaits:
             lengths[need] = max(lengths[need], seconds[need] + lengths[job.name])
     return lengths
+
+# %% ../../nbs/jobs/job.ipynb #af66203c
+def experiment(name: str) -> Path:
+    "A notebook of `nbs/experiments`, in the installed package or in the checkout."
+    package = Path(str(files("noisepose")))
+    shipped = package / "notebooks"
+    return (shipped if shipped.is_dir() else package.parent / "nbs/experiments") / f"{name}.ipynb"

@@ -24,11 +24,10 @@ from ..denoisers.self_tuning import SelfTuning
 from ..evaluation.estimator import Estimator, marks
 from ..evaluation.parts import Part
 from ..evaluation.reading import Reading
-from ..jobs.checkpoints import Checkpoint
 from ..jobs.keys import key_of, versions_of
 from ..jobs.plugins import is_plugin
 from ..jobs.progress import report
-from ..jobs.store import Store
+from ..jobs.store import Checkpoint, Store
 from ..noise.draws import seed_for
 from ..pose.skeleton import Skeleton
 from ..runtime.hardware import default_device

@@ -10,8 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..jobs.experiments import experiment
-from ..jobs.job import Job, Workers, in_order
+from ..jobs.job import Job, Workers, experiment, in_order
 from ..jobs.status import duration, time_left
 from .artefacts import Recipe
 from .costs import Costs

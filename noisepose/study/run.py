@@ -10,9 +10,8 @@ from dataclasses import replace
 import psutil
 import torch
 
-from ..jobs.experiments import experiment
 from ..jobs.graph import run_jobs
-from ..jobs.job import Job, Outcome, Workers
+from ..jobs.job import Job, Outcome, Workers, experiment
 from ..runtime.hardware import cores, visible_gpus, with_threads
 from .folder import check_notebooks, check_report
 from .plan import Plan

@@ -16,8 +16,8 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import InputError
-from ..jobs.checkpoints import Checkpoint
 from ..jobs.progress import report
+from ..jobs.store import Checkpoint
 from ..noise.draws import seed_for
 from ..runtime.inference import is_ours
 from ..runtime.replay import Replayed
