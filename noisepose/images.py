@@ -6,21 +6,21 @@
 from __future__ import annotations
 
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageFile, ImageOps, TiffImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, ImageOps, TiffImagePlugin, UnidentifiedImageError
 
 from .errors import InputError
 from .files import write_atomically
 
 # %% auto #0
-__all__ = ['FORMATS', 'ENDINGS', 'MAX_PIXELS', 'EVIDENCE', 'Storage', 'check_bits', 'read_with_storage', 'read_pixels',
-           'encode_pixels', 'write_pixels', 'is_stray', 'list_images']
+__all__ = ['FORMATS', 'ENDINGS', 'MAX_PIXELS', 'EVIDENCE', 'SIDEWAYS', 'Storage', 'check_bits', 'read_with_storage',
+           'read_pixels', 'image_size', 'encode_pixels', 'write_pixels', 'is_stray', 'list_images']
 
 # %% ../nbs/images.ipynb #3b5e5d3f
 FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
@@ -35,6 +35,7 @@ class Storage:
     bits: int = 8  # that carry the picture
     white: int = 255  # the value that stands for white; above 255 the file has 16 bits
     grey: bool = False  # whether it has one channel
+    orientation: int = field(default=1, compare=False)  # EXIF's: 2 to 8 turn or mirror the picture
 
 # %% ../nbs/images.ipynb #ef4b4d43
 def check_bits(bits: int | None) -> None:
@@ -107,6 +108,12 @@ def _sample_bits(image: ImageFile.ImageFile) -> int:
     return bits
 
 
+def _orientation(image: ImageFile.ImageFile) -> int:
+    "EXIF's, from what was read so far: PNG's own method would decode. A TIFF is upright already."
+    found = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
+    return int(found) if found in range(2, 9) and image.format != "TIFF" else 1
+
+
 def _decode(
     image: ImageFile.ImageFile, path: Path, upright: bool, bits: int | None
 ) -> tuple[NDArray[Any], Storage]:
@@ -116,11 +123,13 @@ def _decode(
     deep = _sample_bits(image) == 16
     grey = image.getbands()[0] in ("1", "L", "I") or "LA;16" in str(image.tile)
     image.load()  # also where OpenCV decodes: only Pillow says why a file is damaged
+    orientation = _orientation(image)
     if not deep:
         if upright:
             ImageOps.exif_transpose(image, in_place=True)
         image.info.pop("transparency", None)
-        return np.array(image if image.mode == "RGB" else image.convert("RGB")), Storage(grey=grey)
+        pixels = np.array(image if image.mode == "RGB" else image.convert("RGB"))
+        return pixels, Storage(8, 255, grey, orientation)
     content = path.read_bytes()
     flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR  # Pillow keeps only 8 bits of colour
     flags |= 0 if upright else cv2.IMREAD_IGNORE_ORIENTATION
@@ -131,7 +140,7 @@ def _decode(
     bits, white = _depth(pixels[..., 0] if grey else pixels, bits, _noted_bits(content))
     if white != 65535:
         pixels = np.round(np.arange(white + 1) * (65535 / white)).astype(np.uint16)[pixels]
-    return pixels, Storage(bits, white, grey)
+    return pixels, Storage(bits, white, grey, orientation)
 
 # %% ../nbs/images.ipynb #dcf86ee6
 def read_with_storage(
@@ -162,6 +171,18 @@ def read_pixels(
 ) -> NDArray[Any]:  # (H, W, 3), uint8 or uint16, with white at the type's largest value
     "Read an image file by the rules above."
     return read_with_storage(path, upright, bits)[0]
+
+# %% ../nbs/images.ipynb #51d9ff22
+SIDEWAYS = (5, 6, 7, 8)  # the orientations that swap width and height
+
+# %% ../nbs/images.ipynb #40df4d12
+def image_size(path: Path, upright: bool = True) -> tuple[int, int] | None:
+    "A file's width and height from its header alone; `None` if it cannot be opened."
+    try:
+        with Image.open(path, formats=FORMATS) as image:
+            return image.size[::-1] if upright and _orientation(image) in SIDEWAYS else image.size
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+        return None
 
 # %% ../nbs/images.ipynb #73807be2
 def _stored_like(pixels: NDArray[Any], like: Storage) -> NDArray[Any]:

@@ -105,7 +105,7 @@ def test_layouts_of_coco(tmp_path, labels, frames):
     loaded = load_people(tmp_path)
     people = loaded.people
     assert people.test.tolist() == ["valid" in name for name in people.frame]
-    assert (len(loaded.empty_frames), len(loaded.ignored), people.divisible) == (2, 2, False)
+    assert (len(loaded.empty_frames), len(loaded.ignored), people.may_split) == (2, 2, False)
     assert loaded.ignored.keys() <= set(people.frame)
     surveyed = survey(people, others=loaded.empty_frames)
     assert not surveyed.faults and surveyed.sizes == people.sizes
@@ -139,8 +139,7 @@ def test_a_part_with_nobody_adds_its_frames(coco):
         ("annotations", {"keypoints": [1, 2, 2]}, "record 1, 'keypoints' must have 9 values"),
         ("annotations", {"image_id": 99}, "record 1, the 'image_id' 99"),
         ("images", {"id": 1}, "two of its images"),
-        ("images", {"file_name": "../a.png"}, "not a file inside"),
-        ("categories", {"keypoints": []}, "COCO Keypoints"),
+        ("images", {"file_name": ".."}, "not a file inside"),
         ("categories", {"keypoints": ["head", "l_hand", "LeftHand"]}, "the same joint"),
     ],
 )
@@ -236,12 +235,12 @@ def test_a_lost_yolo_frame_is_listed(yolo, listed):
         configure(yolo, val="val.txt")
     (yolo / "images/val/f1.png").unlink()
     loaded = load_people(yolo)
-    assert loaded.unmeasured == ("f1.png",)
+    assert loaded.guessed_sizes == ("f1.png",)
     assert survey(loaded.people).faults == {"f1.png": "it is missing"}
 
 
 @pytest.mark.parametrize("ending", ["png", "jpg", "webp"])
-def test_rotation_holds_for_yolo_alone(coco, yolo, tmp_path, ending):
+def test_rotated_frames_have_their_upright_size(coco, yolo, tmp_path, ending):
     expected, exif = load_people(yolo).people, Image.Exif()
     exif[274] = 6
     with Image.open(coco / "val/f1.png") as image:
@@ -253,7 +252,7 @@ def test_rotation_holds_for_yolo_alone(coco, yolo, tmp_path, ending):
     np.testing.assert_array_equal(people.joints, expected.joints)
     assert survey(replace(people, upright=False), memo).faults
     assert not survey(people, memo).faults
-    assert "the labels state" in survey(load_people(coco).people).faults["f1.png"]
+    assert not survey(load_people(coco).people).faults
 
 
 def test_unlike_sets_are_not_joined(coco, yolo, tmp_path):

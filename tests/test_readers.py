@@ -150,7 +150,7 @@ def test_frame_names_stay_inside(path):
         ({"joints": [[1, 2]] * 17}, "record 3, 'joints' must have 16 values, not 17"),
         ({"joints": [[1, 2]] * 15 + [[1, "n/a"]]}, r"record 3, 'joints'\[15\]\[1\] .* 'n/a'"),
         ({"joints_vis": [2] * 16}, "record 3, 'joints_vis' must be 0 or 1, not 2"),
-        ({"image": "../secret.png"}, "record 3, '../secret.png' is not a file inside"),
+        ({"image": "a/.."}, "record 3, 'a/..' is not a file inside"),
         ({"image": "D:\\day 2\\f0.png"}, "record 3, f0.png is in both D:/day 1 and D:/day 2"),
     ],
 )
@@ -247,7 +247,7 @@ def test_official_file_borrows_the_split(tmp_path, ending):
         found = loaded.people[loaded.people.test]
         np.testing.assert_allclose(found.joints, load_people(valid).people.joints)
     WRITERS["official"](tmp_path, invent(6, seed=1))
-    with pytest.raises(InputError, match=r"record 1, in f2\.png, is not in the official file"):
+    with pytest.raises(InputError, match=r"record 1, in f2\.png, is not among the labels"):
         load_people(path)
 
 

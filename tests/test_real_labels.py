@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from noisepose.data.contradictions import contradictions
 from noisepose.data.load import load_people
 from noisepose.data.splits import split
 from noisepose.data.survey import survey
@@ -34,6 +35,11 @@ def test_same_crops(people, layout):
     # bearpaw keeps three decimals of the scale, and Newell whole pixels of the joints.
     for name, pixels in {"centre": 0.01, "side": 0.13, "head": 0.013, "joints": 1}.items():
         np.testing.assert_allclose(getattr(found, name), getattr(expected, name), atol=pixels)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_no_false_alarm_in_all_of_mpii(people, layout):
+    assert not contradictions(people[layout], people["bearpaw"].sizes)
 
 
 def test_raw_crop_from_newell(shared):

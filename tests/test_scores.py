@@ -98,7 +98,7 @@ def test_every_format_gives_the_same_pixels(tmp_path, ending, count):
     if ending in (".mat", ".h5"):
         layouts.append(people.joints.T)
     for joints in layouts:
-        assert read_predictions(save(path, joints), people) == pytest.approx(people.joints, 1e-5)
+        assert read_predictions(save(path, joints), people)[0] == pytest.approx(people.joints, 1e-5)
 
 
 @pytest.mark.parametrize("ending", ENDINGS)
@@ -162,7 +162,7 @@ def test_known_answers_on_mpii(shared, layout):
 
 def test_the_unweighted_mean_is_the_one_that_its_author_published(shared):
     people = load_people(shared / "mpii_labels/hrnet/valid.json").people
-    predicted = read_predictions(shared / "mpii_predictions/bearpaw-hg_s2_b1.mat", people)
+    predicted, _ = read_predictions(shared / "mpii_predictions/bearpaw-hg_s2_b1.mat", people)
     assert Scorer(people, mean="unweighted")(predicted).value == pytest.approx(86.76, abs=0.03)
 
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from label_files import hrnet_records, invent
 
-from noisepose.data.formats.hrnet import read_hrnet
+from noisepose.data.formats.mpii import read_hrnet
 from noisepose.data.splits import split
 from noisepose.errors import InputError
 

@@ -13,7 +13,7 @@ from noisepose.data import survey as module
 from noisepose.data.load import load_people
 from noisepose.data.survey import survey
 from noisepose.errors import InputError
-from noisepose.images import read_pixels, write_pixels
+from noisepose.images import read_pixels, read_with_storage, write_pixels
 from noisepose.pose.skeleton import MPII
 from noisepose.report.overlays import draw_pose, draw_sheet
 
@@ -38,9 +38,9 @@ def decoded(monkeypatch):
 
     def read(path, upright, bits):
         names.append(path.name)
-        return read_pixels(path, upright, bits)
+        return read_with_storage(path, upright, bits)
 
-    monkeypatch.setattr(module, "read_pixels", read)
+    monkeypatch.setattr(module, "read_with_storage", read)
     return names
 
 
@@ -53,6 +53,7 @@ def test_each_kind_of_fault(people):
     os.truncate(people.folder / "f1.png", 5000)
     write_pixels(people.folder / "f2.png", PIXELS[:48])
     people.joints[7] += 100
+    people.centre[7] += 100
     surveyed = survey(people)
     assert surveyed.faults.pop("f1.png").startswith("image file is truncated")
     assert surveyed.faults == {
@@ -71,13 +72,6 @@ def test_a_long_list_is_cut(tmp_path):
     people = load_people(WRITERS["hrnet"](tmp_path, invent(60))).people
     with pytest.raises(InputError, match=r"f19\.png: it is missing\n  and 10 more\n.*nobody"):
         survey(people).sound(people, skip=True)
-
-
-def test_labelled_frames_are_not_rotated(people):
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    Image.fromarray(PIXELS[:48]).save(people.folder / "f0.png", exif=exif)
-    assert survey(people).sizes["f0.png"] == (64, 48)
 
 
 def test_memo_spares_all_but_changed_frames(people, tmp_path, decoded):
@@ -100,7 +94,14 @@ def test_memo_spares_all_but_changed_frames(people, tmp_path, decoded):
 def test_a_damaged_memo_is_redone(people, tmp_path):
     memo = tmp_path / "memo.json"
     first, whole = survey(people, memo), memo.read_bytes()
-    for content in (b"", b"[]", b"null", b"\xff", whole[:99], whole.replace(b", 64]", b", 65]")):
+    for content in (
+        b"",
+        b"[]",
+        b"null",
+        b"\xff",
+        whole[:99],
+        whole.replace(b", 64, 1]", b", 65, 1]"),
+    ):
         assert content != whole
         memo.write_bytes(content)
         assert survey(people, memo) == first

@@ -5,17 +5,18 @@
 # %% ../../nbs/cli/check.ipynb #8e9dcf4c
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from ..data.contradictions import contradictions
 from ..data.load import load_people
 from ..data.people import Loaded
 from ..data.splits import split
 from ..data.survey import survey
 from ..errors import InputError
-from ..files import write_atomically
+from ..outputs import check_replaceable, writing_result
 from ..report.overlays import draw_sheet
 
 # %% auto #0
@@ -36,6 +37,7 @@ class Checked:
 def _describe(loaded: Loaded) -> dict[str, str]:
     "What the labels hold."
     people, parts, empty = loaded.people, split(loaded.people), len(loaded.empty_frames)
+    ignored = sum(map(len, loaded.ignored.values()))
     sizes = len(parts.train), len(parts.validation), len(parts.test)
     skipped = ", ".join(f"{count:,} with {reason}" for reason, count in loaded.skipped.items())
     return {
@@ -44,6 +46,7 @@ def _describe(loaded: Loaded) -> dict[str, str]:
         "People": f"{len(people):,} in {len(people.by_frame()):,} frames",
         "Skipped": skipped or "none",
         **({"Empty": f"{empty:,} frames with nobody"} if empty else {}),
+        **({"Ignored": f"{ignored:,} regions with crowds or unlabelled people"} if ignored else {}),
         "Split": "{:,} training, {:,} validation, {:,} test. ".format(*sizes) + parts.note,
         "Joints": f"{people.labelled.sum():,} labelled, in the {people.skeleton.name} skeleton",
         "Mirror": "sides pair up" if people.skeleton.mirror else "none, so training never flips",
@@ -55,25 +58,29 @@ def _describe(loaded: Loaded) -> dict[str, str]:
 def check_data(
     path: Path,  # a folder or a label file
     sheet: Path,  # the picture to write, if any frame is sound
+    bits: int | None = None,  # the depth of 16-bit frames
+    exif: str | None = None,  # whether rotated frames were labelled `upright` or as `stored`
 ) -> Checked:
     "Read a data set, decode every frame, and draw some of its people."
     sheet = Path(sheet)
     if sheet.suffix.lower() not in SHEET_ENDINGS:
         raise InputError(f"The sheet {sheet} must end in one of {', '.join(SHEET_ENDINGS)}.")
-    loaded = load_people(path)
+    check_replaceable([sheet], "check")
+    loaded = load_people(path, bits=bits, exif=exif)
     people, facts = loaded.people, _describe(loaded)
     frames = list(dict.fromkeys([*people.by_frame(), *loaded.ignored, *loaded.empty_frames]))
     surveyed = survey(people, others=frames)
     found = any((people.folder / name).is_file() for name in frames)
-    if not found:
-        facts["Frames"] = f"none in {people.folder}. Labels alone serve only `noisepose score`"
-    else:
+    if found:
         facts["Frames"] = f"{len(frames) - len(surveyed.faults):,} sound"
-    if people.by_frame().keys() - surveyed.faults.keys():
-        with write_atomically(sheet) as draft:
+    else:
+        facts["Frames"] = f"none in {people.folder}. Labels alone serve only `noisepose score`"
+        surveyed = replace(surveyed, faults=contradictions(people, people.sizes))
+    if found and people.by_frame().keys() - surveyed.faults.keys():
+        with writing_result(sheet, "check") as draft:
             draw_sheet(surveyed.sound(people, skip=True)).savefig(draft, dpi=100)
         facts["Sheet"] = str(sheet)
     lines = [f"{name:<12}{fact}".rstrip() for name, fact in facts.items()]
-    if found and surveyed.faults:
+    if surveyed.faults:
         lines += ["", surveyed.describe(people, frames)]
-    return Checked("\n".join(lines), ok=not surveyed.faults)
+    return Checked("\n".join(lines), ok=found and not surveyed.faults)

@@ -57,7 +57,7 @@ def _report(given: Namespace) -> int:
 def _check(given: Namespace) -> int:
     from noisepose.cli.check import check_data
 
-    checked = check_data(given.data, given.sheet)
+    checked = check_data(given.data, given.sheet, given.bits, given.exif)
     print(checked.text)
     return 0 if checked.ok else 1
 
@@ -67,11 +67,9 @@ def _score(given: Namespace) -> int:
     from noisepose.evaluation.outside import describe_score, score_file
 
     loaded = load_people(given.data)
-    if loaded.unmeasured:
-        raise InputError(
-            f"YOLO labels need their frames' sizes: {loaded.unmeasured[0]} is unreadable."
-        )
-    score = score_file(given.predictions, loaded.people)
+    if lost := loaded.guessed_sizes:
+        raise InputError(f"YOLO labels need their frames' sizes: {lost[0]} is unreadable.")
+    score = score_file(given.predictions, loaded.people, given.skip_bad_frames)
     print(json.dumps(score, indent=1) if given.json else describe_score(score))
     return 0
 
@@ -151,6 +149,16 @@ def _path(text: str) -> Path:
     return Path(text).expanduser()
 
 # %% ../../nbs/cli/main.ipynb #1aac836c
+def _add_reading(add: Callable[..., object]) -> None:
+    "What the files of a labelled set may not say about themselves."
+    add("--bits", type=int, metavar="N", help="the depth of frames in 16-bit files, such as 12")
+    add(
+        "--exif",
+        choices=["upright", "stored"],
+        help="which picture was labelled, where EXIF turns or mirrors a frame",
+    )
+
+
 def parser() -> ArgumentParser:
     "Every command and its arguments."
     top = ArgumentParser("noisepose", description="Measure how pose estimation fails under noise.")
@@ -194,6 +202,7 @@ def parser() -> ArgumentParser:
 
     add = command(_check, "say what a data set holds and what is wrong with it")
     add("data", type=_path, metavar="D", help=data)
+    _add_reading(add)
     add(
         "--sheet",
         type=_path,
@@ -207,10 +216,11 @@ def parser() -> ArgumentParser:
         "predictions",
         type=_path,
         metavar="PREDICTIONS",
-        help=".mat, .h5, .npy, .json or .safetensors",
+        help=".mat, .h5, .npy, .json (also COCO's results) or .safetensors",
     )
     add("--data", type=_path, metavar="D", required=True, help=f"{data}; labels suffice")
     add("--json", action="store_true", help="print JSON")
+    add("--skip-bad-frames", action="store_true", help="leave out contradictory labels")
 
     add = command(_download, "fetch MPII (12.9 GB) and Newell's split")
     add("folder", type=_path, metavar="DIR")

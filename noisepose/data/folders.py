@@ -15,8 +15,8 @@ from ..errors import InputError
 from ..images import is_stray
 
 # %% auto #0
-__all__ = ['LABEL_FOLDERS', 'LABEL_ENDINGS', 'YOLO_ENDINGS', 'COCO_NAMES', 'NOT_POSES', 'label_files', 'role_of', 'ambiguous',
-           'choose_labels', 'inner_sets', 'frames_folder']
+__all__ = ['LABEL_FOLDERS', 'LABEL_ENDINGS', 'YOLO_ENDINGS', 'COCO_NAMES', 'NOT_POSES', 'label_files', 'kind_by_name',
+           'ambiguous', 'choose_labels', 'inner_sets', 'frames_folder']
 
 # %% ../../nbs/data/folders.ipynb #f0ddbcce
 LABEL_FOLDERS = ("annot", "annotations", "mpii_human_pose_v1_u12_2")
@@ -44,7 +44,7 @@ def label_files(folder: Path) -> list[Path]:
     ]
 
 # %% ../../nbs/data/folders.ipynb #34522be9
-def role_of(path: Path) -> str | None:
+def kind_by_name(path: Path) -> str | None:
     "What a label file's name says that it holds."
     name = path.name.lower()
     if name.startswith(COCO_NAMES):
@@ -53,10 +53,12 @@ def role_of(path: Path) -> str | None:
         return "yolo"
     if name.startswith(NOT_POSES):
         return None
+    if name == "annot.h5":
+        return "unsplit"
     if name == "joints.mat" or name.startswith("mpii_annotations"):
-        return "whole"
+        return "complete"
     if name.endswith(".mat"):  # not gt_valid.mat, which names no frames
-        return "official" if name.startswith("mpii_human_pose") else None
+        return "unsplit" if name.startswith("mpii_human_pose") else None
     return named_part(path)
 
 # %% ../../nbs/data/folders.ipynb #ed5773eb
@@ -69,19 +71,19 @@ def ambiguous(files: list[Path]) -> InputError:
 # %% ../../nbs/data/folders.ipynb #d6d1e8d7
 def choose_labels(files: list[Path]) -> list[Path]:
     "The files that make up one data set, by their names."
-    coco, yolo, whole, official, train, valid, test = (
-        [path for path in files if role_of(path) == role]
-        for role in ("coco", "yolo", "whole", "official", "train", "valid", "test")
+    coco, yolo, complete, unsplit, train, valid, test = (
+        [path for path in files if kind_by_name(path) == kind]
+        for kind in ("coco", "yolo", "complete", "unsplit", "train", "valid", "test")
     )
-    if coco and not (yolo or whole or official or train or valid):
+    if coco and not (yolo or complete or unsplit or train or valid):
         groups = [[path] for path in coco if not named_part(path)]
         groups += [
             [p for p in coco if named_part(p) == part] for part in ("train", "valid", "test")
         ]
-    elif coco or yolo or whole:
-        groups = [coco + yolo + whole + train + valid]
-    elif official and not train:
-        groups = [official, valid]
+    elif coco or yolo or complete:
+        groups = [coco + yolo + complete + train + valid]
+    elif unsplit and not train:
+        groups = [unsplit, valid]
     else:
         groups = [train, valid or test]
     chosen = [path for group in groups for path in group]

@@ -17,22 +17,22 @@ from .people import Loaded
 from ..errors import InputError
 
 # %% auto #0
-__all__ = ['named_from', 'join', 'refuse_copies']
+__all__ = ['relative_to', 'join', 'refuse_copies']
 
 # %% ../../nbs/data/join.ipynb #41bd93dc
-def named_from(part: Loaded, folder: Path) -> Loaded:
+def relative_to(part: Loaded, folder: Path) -> Loaded:
     "A set with its frames named from a folder above its own."
     below, people = Path(os.path.relpath(part.people.folder, folder)).as_posix(), part.people
     prefix = "" if below == "." else f"{below}/"
     sizes = {prefix + name: size for name, size in people.sizes.items()}
+    ids = tuple((key, prefix + name) for key, name in people.frame_ids)
+    frame = np.strings.add(prefix, people.frame)
     return replace(
         part,
-        people=replace(
-            people, folder=folder, frame=np.strings.add(prefix, people.frame), sizes=sizes
-        ),
+        people=replace(people, folder=folder, frame=frame, sizes=sizes, frame_ids=ids),
         empty_frames=tuple(prefix + name for name in part.empty_frames),
         ignored={prefix + name: boxes for name, boxes in part.ignored.items()},
-        unmeasured=tuple(prefix + name for name in part.unmeasured),
+        guessed_sizes=tuple(prefix + name for name in part.guessed_sizes),
     )
 
 # %% ../../nbs/data/join.ipynb #4e1a88de
@@ -53,19 +53,25 @@ def join(parts: list[Loaded], folder: Path) -> Loaded:
     "Several sets as one, with their frames named from `folder`."
     for part in parts[1:]:
         _refuse_unlike(parts[0], part)
-    parts = [named_from(part, folder) for part in parts]
+    parts = [relative_to(part, folder) for part in parts]
     tables = [part.people for part in parts]
     scored = [table for table in tables if table.test.any()] or tables
     columns: dict[str, Any] = {
         name: np.concatenate([table.columns[name] for table in tables])
         for name in tables[0].columns
     }
+    places = [
+        np.arange(len(t)) if t.record is None else t.record.argsort().argsort() for t in tables
+    ]
+    starts = np.cumsum([0, *map(len, tables[:-1])])
     people = replace(
         tables[0],
+        record=np.concatenate([start + at for start, at in zip(starts, places, strict=True)]),
+        frame_ids=tuple(pair for table in scored for pair in table.frame_ids),
         **columns,
         normaliser=" or ".join(dict.fromkeys(table.normaliser for table in scored)),
         sizes={name: size for table in tables for name, size in table.sizes.items()},
-        divisible=all(table.divisible for table in tables),
+        may_split=all(table.may_split for table in tables),
     )
     ignored = {name: boxes for part in parts for name, boxes in part.ignored.items()}
     empty = {name for part in parts for name in part.empty_frames}
@@ -79,7 +85,7 @@ def join(parts: list[Loaded], folder: Path) -> Loaded:
         empty_frames=tuple(sorted(empty)),
         ignored=ignored,
         exhaustive=all(part.exhaustive for part in parts),
-        unmeasured=tuple(name for part in parts for name in part.unmeasured),
+        guessed_sizes=tuple(name for part in parts for name in part.guessed_sizes),
     )
 
 # %% ../../nbs/data/join.ipynb #594d48df

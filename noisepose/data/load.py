@@ -22,21 +22,20 @@ from noisepose.data.folders import (
     choose_labels,
     frames_folder,
     inner_sets,
+    kind_by_name,
     label_files,
-    role_of,
 )
-from .formats.bearpaw import read_bearpaw
 from .formats.coco import read_coco
-from .formats.columns import as_records, sift
-from .formats.hrnet import read_hrnet
+from .formats.columns import as_records, keep_usable
 from .formats.labels import read_json, read_matlab, reading
 from .formats.lsp import is_extended, read_lsp
+from .formats.mpii import read_bearpaw, read_hrnet
 from .formats.newell import read_newell
 from .formats.official import mark_test, read_official
 from .formats.yolo import read_yolo
-from .join import join, named_from, refuse_copies
+from .join import join, refuse_copies, relative_to
 from .people import Loaded, People
-from ..errors import InputError
+from ..errors import InputError, unknown
 from ..images import check_bits
 
 # %% auto #0
@@ -96,7 +95,7 @@ def _usable(people: People, layout: str, path: Path) -> Loaded:
         "no centre or scale": np.isfinite(people.centre).all(axis=1) & (people.side > 0),
         "no head size": people.head > 0,
     }
-    keep, skipped = sift(needs)
+    keep, skipped = keep_usable(people, needs)
     return _require_people(Loaded(people[keep], layout, (path,), skipped))
 
 
@@ -135,21 +134,21 @@ def _load_file(path: Path, adjust: bool, split: Path | None = None) -> Loaded:
 # %% ../../nbs/data/load.ipynb #9fdbc664
 def _load_set(files: list[Path], adjust: bool) -> Loaded:
     "The files that `choose_labels` chose."
-    if role_of(files[0]) == "official":
+    if kind_by_name(files[0]) == "unsplit":
         return _load_file(files[0], adjust, *files[1:])
     parts = [_load_file(path, adjust) for path in files]
     folder = Path(os.path.commonpath([part.people.folder for part in parts]))
-    if role_of(files[0]) == "coco":
-        refuse_copies([named_from(part, folder) for part in parts])
+    if kind_by_name(files[0]) == "coco":
+        refuse_copies([relative_to(part, folder) for part in parts])
     return join(parts, folder)
 
 
 def _load(path: Path, adjust: bool) -> Loaded:
     "Whatever a file or a folder holds."
     if not os.path.isdir(path):
-        if role_of(path) != "official" or not os.path.exists(path):
+        if kind_by_name(path) != "unsplit" or not os.path.exists(path):
             return _load_set([path], adjust)
-        beside = [file for file in label_files(path.parent) if role_of(file) == "valid"]
+        beside = [file for file in label_files(path.parent) if kind_by_name(file) == "valid"]
         return _load_set(choose_labels([path, *beside]), adjust)
     files = label_files(path)
     if chosen := choose_labels(files):
@@ -172,8 +171,14 @@ def load_people(
     path: Path,  # a folder or a label file
     adjust: bool = True,  # enlarge the crops, and move MPII's down, as is usual
     bits: int | None = None,  # the depth of 16-bit frames
+    exif: str | None = None,  # whether rotated frames were labelled `upright` or as `stored`
 ) -> Loaded:
     "Read a data set in any layout. MPII's and LSP's people keep the order of their files."
     check_bits(bits)
+    if exif not in (None, "upright", "stored"):
+        raise unknown("exif", exif, ["upright", "stored"])
     loaded = _require_people(_load(Path(path), adjust))
-    return replace(loaded, people=replace(loaded.people, bits=bits))
+    if loaded.people.upright and exif == "stored":
+        raise InputError("YOLO's labels are always those of the upright picture. Leave out --exif.")
+    upright = exif == "upright" if exif else loaded.people.upright
+    return replace(loaded, people=replace(loaded.people, bits=bits, upright=upright))

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..images import read_pixels
+from ..images import image_size, read_pixels
 from ..pose.boxes import box_area, joint_boxes
 from ..pose.skeleton import Skeleton
 
@@ -42,9 +42,11 @@ class People:
     box: NDArray[np.float32] | None = None  # (N, 4) left, top, right and bottom
     area: NDArray[np.float32] | None = None  # (N,) of the segment, or else from the box
     sizes: dict[str, tuple[int, int]] = field(default_factory=dict)  # as the labels state them
-    upright: bool = False  # whether the labels hold after EXIF rotation
+    upright: bool | None = None  # whether the labels hold after EXIF rotation; None if not known
     bits: int | None = None  # the depth of its 16-bit frames, if that was stated
-    divisible: bool = False  # all are test people, but of no benchmark: `split` may train on some
+    may_split: bool = False  # all are test people, but of no benchmark: `split` may train on some
+    record: NDArray[np.intp] | None = None  # (N,) sorts the rows as in the file, if they are not
+    frame_ids: tuple[tuple[str, str], ...] = ()  # COCO's ids, each with the frame that it names
 
     @property
     def columns(self) -> dict[str, NDArray[Any]]:
@@ -63,11 +65,14 @@ class People:
     def __getitem__(self, rows: slice | list[int] | NDArray[Any]) -> People:
         "The people in `rows`: a slice, indices or a mask."
         chosen: dict[str, Any] = {name: array[rows] for name, array in self.columns.items()}
-        return replace(self, **chosen)
+        return replace(self, **chosen, record=None if self.record is None else self.record[rows])
 
     def read_frame(self, name: str) -> NDArray[Any]:
         "A frame's pixels, as the labels mean them."
-        return read_pixels(self.folder / name, self.upright, self.bits)
+        path, upright = self.folder / name, self.upright
+        if upright is None and name in self.sizes:  # only the upright picture may have this size
+            upright = image_size(path, upright=False) != self.sizes[name]
+        return read_pixels(path, bool(upright), self.bits)
 
     def by_frame(self) -> dict[str, list[int]]:
         "Each frame's name and the rows of the people in it, in order of appearance."
@@ -105,5 +110,5 @@ class Loaded:
     skipped: dict[str, int]  # how many records were left out, by reason
     empty_frames: tuple[str, ...] = ()  # with nobody in them, labelled or not
     ignored: dict[str, NDArray[np.float32]] = field(default_factory=dict)  # (K, 4) boxes by frame
-    unmeasured: tuple[str, ...] = ()  # YOLO's unreadable frames, whose sizes are guesses
+    guessed_sizes: tuple[str, ...] = ()  # YOLO's frames that cannot be opened
     exhaustive: bool = False  # whether everybody in a frame is among `people` or in `ignored`

@@ -38,11 +38,11 @@ def split(
     names, frame = np.unique(people.frame, return_inverse=True)
     order = np.random.default_rng(seed).permutation(len(names))
     test, note = people.test, ""
-    if len(people) and (people.divisible or not test.any()):
+    if len(people) and (people.may_split or not test.any()):
         marked = "only" if test.any() else "no"
         test = np.isin(frame, order[: ceil(len(names) / 5)])
         note = f"The labels mark {marked} test people, so a fifth of the frames is held out"
-        note += f" (seed {seed})" + (" and the rest is for training." if people.divisible else ".")
+        note += f" (seed {seed})" + (" and the rest is for training." if people.may_split else ".")
     free = order[~np.isin(order, frame[test])]
     counts = np.bincount(frame)[free]
     wanted = min(validation, ceil(counts.sum() / 10))

@@ -17,10 +17,11 @@ from typing import Any
 
 import numpy as np
 
+from .contradictions import contradictions
 from .people import People
 from ..errors import InputError
 from ..files import digest, write_atomically
-from ..images import read_pixels
+from ..images import SIDEWAYS, read_with_storage
 
 # %% auto #0
 __all__ = ['LISTED', 'MEMO_VERSION', 'Survey', 'survey']
@@ -54,7 +55,7 @@ class Survey:
             if name != "frame":
                 digest.update(array.astype("<f4").tobytes())
         if people.upright or people.skeleton.twins:
-            digest.update(json.dumps([people.upright, people.skeleton.twins]).encode())
+            digest.update(json.dumps([bool(people.upright), people.skeleton.twins]).encode())
         if people.bits not in (None, 16):
             digest.update(f"{people.bits} bits".encode())
         return digest.hexdigest()
@@ -63,25 +64,25 @@ class Survey:
         "A count of these people's faulty frames, and a line for each of the first few."
         frames = dict.fromkeys([*people.by_frame(), *others])
         lines = [f"  {name}: {self.faults[name]}" for name in frames if name in self.faults]
-        more = [f"  and {len(lines) - LISTED:,} more"] * (len(lines) > LISTED)
+        more = [f"  and {len(lines) - LISTED:,} more"] if len(lines) > LISTED else []
         head = f"Faults in {len(lines):,} of {len(frames):,} frames in {people.folder}:"
         return "\n".join([head, *lines[:LISTED], *more])
 
     def _advice(self, people: People) -> str:
         if all(name in self.faults for name in people.by_frame()):
             return "\nThat is all of them, so `--set skip_bad_frames=true` would leave nobody."
-        return "\nReplace them, or skip them with `--set skip_bad_frames=true`."
+        return "\nMend them, or skip them with `--set skip_bad_frames=true`."
 
 # %% ../../nbs/data/survey.ipynb #b70bdd2e
-MEMO_VERSION = 2
+MEMO_VERSION = 3
 
 # %% ../../nbs/data/survey.ipynb #20ce53ea
-def _stamp(path: str, upright: bool, bits: int | None) -> str:
+def _stamp(path: str, bits: int | None) -> str:
     try:
         status = os.stat(path)
     except OSError:
         return ""
-    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {upright} {bits}"
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {bits}"
 
 
 def _checksum(frames: dict[str, list[Any]]) -> str:
@@ -89,7 +90,7 @@ def _checksum(frames: dict[str, list[Any]]) -> str:
 
 
 def _recall(memo: Path | None) -> dict[str, list[Any]]:
-    "The memo's stamp, digest, width and height for each path; nothing if it is damaged."
+    "Each path's stamp, digest, width, height and orientation; nothing if the memo is damaged."
     try:
         stored = json.loads(memo.read_bytes()) if memo else {}
         frames = stored["frames"]
@@ -103,44 +104,49 @@ def _remember(memo: Path, frames: dict[str, list[Any]]) -> None:
         draft.write_text(json.dumps({"check": _checksum(frames), "frames": frames}))
 
 # %% ../../nbs/data/survey.ipynb #1073f6cc
-def _examine(path: str, upright: bool, bits: int | None) -> list[Any] | str:
+def _examine(path: str, bits: int | None) -> list[Any] | str:
     "A frame's entry in the memo, or why it cannot be read."
-    stamp = _stamp(path, upright, bits)  # first, so that a change meanwhile is seen next time
+    stamp = _stamp(path, bits)  # first, so that a change meanwhile is seen next time
     try:
-        height, width, _ = read_pixels(Path(path), upright, bits).shape
+        pixels, storage = read_with_storage(Path(path), upright=False, bits=bits)
     except InputError as error:
         return str(error).removeprefix(f"Cannot read {Path(path)}: ").removesuffix(".")
-    return [stamp, digest(Path(path)), width, height]
+    return [stamp, digest(Path(path)), *pixels.shape[1::-1], storage.orientation]
 
 
-def _examine_all(paths: list[str], upright: bool, bits: int | None) -> list[list[Any] | str]:
+def _examine_all(paths: list[str], bits: int | None) -> list[list[Any] | str]:
     "Decoders and hashes release the interpreter's lock, so threads fill the cores."
     from tqdm import tqdm  # a repeat does not pay for the import
 
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
-        results = pool.map(partial(_examine, upright=upright, bits=bits), paths)
+        results = pool.map(partial(_examine, bits=bits), paths)
         try:
             return list(tqdm(results, "Checking frames", len(paths), leave=False, disable=None))
         finally:
             pool.shutdown(cancel_futures=True)  # Ctrl-C does not wait for the rest
 
-
-def _contradictions(people: People, sizes: dict[str, tuple[int, int]]) -> dict[str, str]:
-    "The frames whose size does not fit their labels."
-    limits = np.reshape([sizes.get(name, (0, 0)) for name in people.frame.tolist()], (-1, 1, 2))
-    inside = ((people.joints >= -1) & (people.joints <= limits)).all(axis=2) & people.labelled
-    outside = people.labelled.any(axis=1) & ~inside.any(axis=1)
-    causes = dict.fromkeys(people.frame[outside].tolist(), "a person lies wholly outside it")
-    for name, (width, height) in people.sizes.items():
-        if sizes.get(name) != (width, height):
-            causes[name] = f"the labels state {width} x {height}"
-    return {
-        name: f"it is {width} x {height} pixels, but {causes[name]}"
-        for name, (width, height) in sizes.items()
-        if name in causes
-    }
-
 # %% ../../nbs/data/survey.ipynb #a869dcda
+def _as_labelled(
+    people: People, name: str, stored: tuple[int, int], orientation: int
+) -> tuple[tuple[int, int], str | None]:
+    "A frame's size as `People.read_frame` gives it, and why that may not be the labelled picture."
+    turned = stored[::-1] if orientation in SIDEWAYS else stored
+    stated = people.sizes.get(name)
+    if people.upright is None:
+        size = turned if stated == turned else stored
+    else:
+        size = turned if people.upright else stored
+    if stated and stated != size:
+        fault = "it is {} x {} pixels, but the labels state {} x {}".format(*size, *stated)
+        return size, fault if turned == stored else f"{fault}. EXIF turns it sideways"
+    if people.upright is None and orientation != 1 and (not stated or turned == stored):
+        return size, (
+            f"EXIF turns or mirrors it (orientation {orientation}). Say which way it was labelled: "
+            "`--exif upright`, as in CVAT and other tools that show it, or `--exif stored`"
+        )
+    return size, None
+
+# %% ../../nbs/data/survey.ipynb #2684da23
 def survey(
     people: People,
     memo: Path | None = None,  # a JSON file that saves repeating the work
@@ -149,14 +155,15 @@ def survey(
     "Decode and hash every frame of these people."
     folder = os.path.abspath(people.folder)
     paths = {name: f"{folder}/{name}" for name in [*people.by_frame(), *others]}
-    how = people.upright, people.bits
     known = _recall(memo)
     stale = [
-        name for name, path in paths.items() if known.get(path, [None])[0] != _stamp(path, *how)
+        name
+        for name, path in paths.items()
+        if known.get(path, [None])[0] != _stamp(path, people.bits)
     ]
     faults: dict[str, str] = {}
     if stale:
-        results = _examine_all([paths[name] for name in stale], *how)
+        results = _examine_all([paths[name] for name in stale], people.bits)
         for name, result in zip(stale, results, strict=True):
             if isinstance(result, str):
                 faults[name] = result
@@ -164,7 +171,11 @@ def survey(
                 known[paths[name]] = result
         if memo and len(faults) < len(stale):
             _remember(memo, known)
-    entries = {name: known[path] for name, path in paths.items() if name not in faults}
-    sizes = {name: (width, height) for name, (_, _, width, height) in entries.items()}
-    digests = {name: digest for name, (_, digest, _, _) in entries.items()}
-    return Survey(digests, sizes, faults | _contradictions(people, sizes))
+    digests, sizes = {}, {}
+    for name in [name for name in paths if name not in faults]:
+        _, digests[name], width, height, orientation = known[paths[name]]
+        sizes[name], fault = _as_labelled(people, name, (width, height), orientation)
+        if fault:
+            faults[name] = fault
+    sound = people[~np.isin(people.frame, list(faults))]
+    return Survey(digests, sizes, faults | contradictions(sound, sizes))

@@ -5,7 +5,6 @@
 # %% ../../nbs/evaluation/outside.ipynb #9d65084e
 from __future__ import annotations
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +13,18 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
-from ..data.formats.labels import check_size, read_matlab, reading
+from ..data.contradictions import contradictions
+from ..data.formats.coco import read_ids
+from ..data.formats.columns import as_records, column, numbers
+from ..data.formats.labels import check_size, read_json, read_matlab, reading
 from ..data.people import People
+from ..data.survey import Survey
 from ..errors import InputError
 from .scores import FEW_FRAMES, Scorer, hits, joint_groups
+from ..pose.matching import MISSED, match_people
 
 # %% auto #0
-__all__ = ['ONE_BASED', 'read_predictions', 'score_file', 'describe_score']
+__all__ = ['ONE_BASED', 'MAX_RESULTS', 'read_predictions', 'score_file', 'describe_score']
 
 # %% ../../nbs/evaluation/outside.ipynb #083e63aa
 ONE_BASED = (".mat", ".h5", ".hdf5")
@@ -44,7 +48,7 @@ def _read_h5(path: Path) -> Any:
         return dataset[()]
 
 
-def _read_array(path: Path) -> Any:
+def _read_content(path: Path) -> Any:
     match path.suffix.lower():
         case ".mat":
             return _named(read_matlab(path), "preds")
@@ -55,44 +59,128 @@ def _read_array(path: Path) -> Any:
         case ".npy":
             return np.lib.format.open_memmap(path, "r")  # never unpickles, never trusts the header
         case ".json":
-            return json.loads(path.read_bytes())
+            return read_json(path)
     raise InputError("predictions must be a .mat, .h5, .safetensors, .npy or .json file")
 
 # %% ../../nbs/evaluation/outside.ipynb #03b91c3d
+def _as_array(content: Any, people: People, one_based: bool) -> NDArray[np.float64]:
+    "An array with a row for each person, as `(N, J, 2)` and 0-based."
+    count, joints = people.labelled.shape
+    array = np.array(content, np.float64)
+    shape = array.shape
+    if one_based and shape[:2] == (2, joints):
+        if len(array) == count and shape[2:] in ((2,), (3,)):
+            raise InputError("with two people the order of its axes is unclear. Use .npy")
+        array = array.T
+    if array.ndim == 2:  # one person
+        array = array[None]
+    if array.ndim != 3 or array.shape[1] != joints or array.shape[2] not in (2, 3):
+        raise InputError(f"its shape is {shape}, but the labels need {(count, joints, 2)}")
+    if len(array) != count:
+        whom = "test people" if people.test.all() else "people"
+        raise InputError(
+            f"it holds {len(array):,} people, but the labels {count:,} {whom}, "
+            "not counting the records that `noisepose check` lists as skipped"
+        )
+    return _in_pixels(array[..., :2]) - float(one_based)
+
+
+def _in_pixels(points: NDArray[np.float64]) -> NDArray[np.float64]:
+    finite = points[np.isfinite(points)]
+    if len(finite) and np.ptp(finite) and np.abs(finite).max() < 2 and (finite % 1).any():
+        raise InputError("its points seem to be fractions of the frame. Give them in pixels")
+    return points
+
+# %% ../../nbs/evaluation/outside.ipynb #fa316f62
+def _in_order(array: NDArray[np.float64], people: People) -> tuple[NDArray[np.float64], str]:
+    "The rows in the order of `people`, and the order that they came in."
+    rows = np.arange(len(people))
+    places = rows if people.record is None else people.record.argsort().argsort()
+    moved = people.labelled & (places != rows)[:, None]
+
+    def distance(joints: NDArray[np.float64]) -> float:
+        gaps = np.linalg.norm(joints - people.joints, axis=2)[moved]
+        return float(np.median(gaps[np.isfinite(gaps)])) if np.isfinite(gaps).any() else np.inf
+
+    if distance(array) < distance(array[places]) / 2:
+        return array, "the order of their frames' names"
+    return array[places], "the order of the labels"
+
+# %% ../../nbs/evaluation/outside.ipynb #09d0b663
+MAX_RESULTS = 20  # in a frame
+
+# %% ../../nbs/evaluation/outside.ipynb #a967fd12
+def _result_frames(records: list[dict[str, Any]], people: People) -> NDArray[np.str_]:
+    "The frame of each result."
+    ids, owners = list(people.frame_ids), dict[str, set[str]]()
+    for name in [] if ids else {*people.by_frame(), *people.sizes}:
+        path = Path(name)
+        ids += [(key, name) for key in (name, path.name, path.stem, path.stem.lstrip("0") or "0")]
+    for key, name in ids:
+        owners.setdefault(key, set()).add(name)
+    frames = []
+    for number, key in enumerate(read_ids(records, "image_id"), 1):
+        if len(names := owners.get(key, set())) != 1:
+            raise InputError(
+                f"in record {number}, the 'image_id' {key:.80} does not name one frame of the "
+                "labels. Give --data the one label file that the results are for"
+            )
+        frames += names
+    return np.array(frames)
+
+
+def _match_results(records: list[dict[str, Any]], people: People) -> NDArray[np.float64]:
+    "Each person's result, 0-based, or NaN."
+    joints = people.labelled.shape[1]
+    points = numbers(column(records, "keypoints"), "keypoints", 3 * joints).reshape(-1, joints, 3)
+    found = _in_pixels(points[..., :2]) - 0.5
+    ranked = np.argsort(-numbers([r.get("score", 0) for r in records], "score"), kind="stable")
+    frames, results = _result_frames(records, people).tolist(), dict[str, list[int]]()
+    for row in ranked.tolist():
+        results.setdefault(frames[row], []).append(row)
+    predicted = np.full(people.joints.shape, np.nan)
+    for name, rows in people.by_frame().items():
+        best, here = found[results.get(name, [])[: max(MAX_RESULTS, len(rows))]], people[rows]
+        chosen = match_people(best, here.joints, here.labelled, here.head)
+        predicted[np.array(rows)[chosen != MISSED]] = best[chosen[chosen != MISSED]]
+    return predicted
+
+# %% ../../nbs/evaluation/outside.ipynb #ee9ca24e
 def read_predictions(
     path: Path,
     people: People,  # those that the file is about
-) -> NDArray[np.float64]:  # (N, J, 2), 0-based
-    "Read a file of predictions in any of the formats."
-    count, joints = people.labelled.shape
+) -> tuple[NDArray[np.float64], dict[str, Any]]:
+    "Each person's joints, `(N, J, 2)` and 0-based, from any format, and how they were read."
     one_based = path.suffix.lower() in ONE_BASED
     with reading(path):
         try:
-            array = np.array(_read_array(path), np.float64)
+            content = _read_content(path)
+            if isinstance(content, list) and content and isinstance(content[0], dict):
+                matched = _match_results(as_records(content), people)
+                return matched, {"first_pixel": 0.5, "order": "any order, matched within frames"}
+            array, order = _in_order(_as_array(content, people, one_based), people)
         except InputError:
             raise
-        except (ValueError, TypeError, OverflowError, RecursionError, SafetensorError) as error:
+        except (ValueError, TypeError, OverflowError, SafetensorError) as error:
             raise InputError(f"it does not hold one whole array of numbers ({error})") from error
-        shape = array.shape
-        if one_based and shape[:2] == (2, joints):
-            if len(array) == count and shape[2:] in ((2,), (3,)):
-                raise InputError("with two people the order of its axes is unclear. Use .npy")
-            array = array.T
-        if array.ndim == 2:  # one person
-            array = array[None]
-        if array.ndim != 3 or array.shape[1] != joints or array.shape[2] not in (2, 3):
-            raise InputError(f"its shape is {shape}, but the labels need {(count, joints, 2)}")
-        if len(array) != count:
-            whom = "test people" if people.test.all() else "people"
-            raise InputError(f"it holds {len(array):,} people, but the labels {count:,} {whom}")
-    return array[..., :2] - float(one_based)
+    return array, {"first_pixel": int(one_based), "order": order}
 
-# %% ../../nbs/evaluation/outside.ipynb #fa316f62
-def score_file(predictions: Path, people: People) -> dict[str, Any]:
+# %% ../../nbs/evaluation/outside.ipynb #5967e7eb
+def score_file(
+    predictions: Path,
+    people: People,
+    skip_bad_frames: bool = False,  # leave out frames whose labels are contradictory
+) -> dict[str, Any]:
     "Score a file against the test people, or against everyone if none is marked. JSON-safe."
     tested = people[people.test] if people.test.any() else people
+    predicted, how = read_predictions(predictions, tested)
+    faults = contradictions(tested, tested.sizes)
+    sound = ~np.isin(tested.frame, list(faults))
+    if faults and not (skip_bad_frames and sound.any()):
+        advice = "\nMend their labels, or skip them with --skip-bad-frames." if sound.any() else ""
+        raise InputError(Survey({}, tested.sizes, faults).describe(tested) + advice)
+    tested, predicted = tested[sound], predicted[sound]
     scorer = Scorer(tested)
-    predicted = read_predictions(predictions, tested)
     correct = hits(predicted, tested)[None]
     [score] = scorer.pooled(correct)
 
@@ -110,12 +198,13 @@ def score_file(predictions: Path, people: People) -> dict[str, Any]:
         "people": len(tested),
         "frames": scorer.frames,
         "normaliser": tested.normaliser,
-        "first_pixel": int(predictions.suffix.lower() in ONE_BASED),
+        "skipped_frames": len(faults),
+        **how,
         "parts": within(sides=False),
         "joints": within(sides=True),
     }
 
-# %% ../../nbs/evaluation/outside.ipynb #09d0b663
+# %% ../../nbs/evaluation/outside.ipynb #543f9d2c
 def describe_score(
     score: dict[str, Any],  # from `score_file`
 ) -> str:
@@ -132,10 +221,15 @@ def describe_score(
         f"Correct: {score['correct']:,} of {score['scored']:,} joints, pooled over "
         f"{len(score['joints'])} kinds and {score['people']:,} people.",
         f"Normaliser: {score['normaliser']}. Points were read as {score['first_pixel']}-based.",
+        f"People were read in {score['order']}.",
         f"In brackets: 95% intervals from resampling {score['frames']:,} frames.",
     ]
     if score["frames"] < FEW_FRAMES:
         lines.append("With so few frames the intervals are too narrow.")
+    if score["skipped_frames"]:
+        lines.append(f"Skipped for their labels: {score['skipped_frames']:,} frames.")
     if score["missed"]:
-        lines.append(f"Not finite, and so counted as wrong: {score['missed']:,} of the joints.")
+        lines.append(
+            f"Missing or not finite, and so counted as wrong: {score['missed']:,} of the joints."
+        )
     return "\n".join(lines)

@@ -5,6 +5,7 @@
 # %% ../../../nbs/data/formats/boxed.ipynb #f6da365e
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,24 +14,40 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .columns import sift
+from .columns import MAX_NUMBER, keep_usable
 from ..people import Loaded, People
 from ...errors import InputError
 from ...pose.boxes import GROWTH, box_area, box_crop, joint_boxes
 from ...pose.skeleton import COCO, MPII, Skeleton
 
 # %% auto #0
-__all__ = ['HEADS', 'NORMALISER', 'person_classes', 'own_skeleton', 'Annotations', 'boxed_people']
+__all__ = ['HEADS', 'NORMALISER', 'HUMAN', 'is_human', 'person_classes', 'guess_names', 'own_skeleton', 'Annotations',
+           'boxed_people']
 
 # %% ../../../nbs/data/formats/boxed.ipynb #127ec65f
 HEADS = 8  # in a person's height
 NORMALISER = "an eighth of the box's longer side"
+
+# %% ../../../nbs/data/formats/boxed.ipynb #28561877
+HUMAN = "persons?|people|humans?|pedestrians?|workers?|crowds?|child|children|(wo)?m[ae]n|ignored?"
+
+# %% ../../../nbs/data/formats/boxed.ipynb #373086a3
+def is_human(name: Any) -> bool:
+    "Whether the name of a class says that people are there."
+    return bool(re.search(rf"(?<![a-z])({HUMAN})(?![a-z])", str(name).lower()))
 
 # %% ../../../nbs/data/formats/boxed.ipynb #e3df8eb4
 def person_classes(names: Mapping[str, Any]) -> list[str]:
     "Of the classes that have joints, given as their names by their ids, those that are read."
     called = [key for key, name in names.items() if str(name).strip().lower() == "person"]
     return called or list(names)
+
+# %% ../../../nbs/data/formats/boxed.ipynb #a288acc8
+def guess_names(count: int, twins: Sequence[int] = ()) -> tuple[list[str], str]:
+    "Names for unnamed joints, and a note that says what was assumed."
+    if count == len(COCO.joints) and list(twins) in ([], COCO.mirror):
+        return list(COCO.joints), "its 17 unnamed joints are taken for COCO's"
+    return [f"joint_{index}" for index in range(count)], f"its {count} joints have no names"
 
 # %% ../../../nbs/data/formats/boxed.ipynb #8fab83eb
 def own_skeleton(
@@ -62,13 +79,14 @@ class Annotations:
     box: NDArray[np.float64]  # (N, 4), NaN if absent
     area: NDArray[np.float64]  # (N,) of the segment, NaN if absent
     person: NDArray[np.bool_]  # (N,) false for other classes
+    human: NDArray[np.bool_]  # (N,) true also for other classes of people
     crowd: NDArray[np.bool_]  # (N,)
     test: NDArray[np.bool_]  # (N,)
 
 # %% ../../../nbs/data/formats/boxed.ipynb #e25fdceb
 def boxed_people(found: Annotations, layout: str, path: Path, adjust: bool) -> Loaded:
     "Sort annotations into people, boxes to ignore, and frames with nobody."
-    labelled = found.labelled & np.isfinite(found.joints).all(axis=2)
+    labelled = found.labelled
     has_box = (found.box[:, 2:] > found.box[:, :2]).all(axis=1, keepdims=True)
     box = np.where(has_box, found.box, joint_boxes(found.joints, labelled)) - 0.5
     centre, side = box_crop(box, GROWTH if adjust else 1)
@@ -85,28 +103,29 @@ def boxed_people(found: Annotations, layout: str, path: Path, adjust: bool) -> L
         test=found.test,
         normaliser=NORMALISER,
         box=box.astype(np.float32),
+        record=np.arange(len(box)),
         area=np.where(found.area > 0, found.area, box_area(box)).astype(np.float32),
     )
-    keep, skipped = sift(
-        {
-            "another class": found.person,
-            "a crowd's box": ~found.crowd,
-            "no labelled joint": labelled.any(axis=1),
-            "no box": height > 0,
-        }
-    )
-    unscored = np.flatnonzero(found.person & ~keep & np.isfinite(box).all(axis=1))
+    needs = {
+        "another class": found.person,
+        "a crowd's box": ~found.crowd,
+        "no labelled joint": labelled.any(axis=1),
+        "no box": height > 0,
+    }
+    keep, skipped = keep_usable(everyone, needs)
+    unscored = np.flatnonzero(found.human & ~np.all(list(needs.values()), axis=0))
+    regions = np.where(height[:, None] > 0, box, [-0.5, -0.5, MAX_NUMBER, MAX_NUMBER])
     order = np.argsort(found.frame, kind="stable")
     people = everyone[order[keep[order]]]
     return Loaded(
-        replace(people, divisible=bool(people.test.all())),
+        replace(people, may_split=bool(people.test.all())),
         layout,
         (path,),
         skipped,
         exhaustive=True,
-        empty_frames=tuple(sorted(set(found.frames) - set(found.frame[found.person].tolist()))),
+        empty_frames=tuple(sorted(set(found.frames) - set(found.frame[found.human].tolist()))),
         ignored={
-            name: box[unscored[rows]].astype(np.float32)
+            name: regions[unscored[rows]].astype(np.float32)
             for name, rows in everyone[unscored].by_frame().items()
         },
     )

@@ -13,15 +13,29 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .boxed import Annotations, boxed_people, own_skeleton, person_classes
-from .columns import as_records, column, flags, numbers, stated_sizes
+from noisepose.data.formats.boxed import (
+    Annotations,
+    boxed_people,
+    guess_names,
+    is_human,
+    own_skeleton,
+    person_classes,
+)
+from noisepose.data.formats.columns import (
+    as_records,
+    column,
+    flags,
+    is_labelled,
+    numbers,
+    stated_sizes,
+)
 from .names import frame_names, named_part
 from ..people import Loaded
 from ...errors import InputError
 from ...pose.skeleton import Skeleton
 
 # %% auto #0
-__all__ = ['is_test_file', 'read_coco']
+__all__ = ['read_ids', 'is_test_file', 'read_coco']
 
 # %% ../../../nbs/data/formats/coco.ipynb #d1819309
 def _records(content: dict[str, Any], name: str) -> list[dict[str, Any]]:
@@ -30,7 +44,7 @@ def _records(content: dict[str, Any], name: str) -> list[dict[str, Any]]:
     return as_records(content[name])
 
 
-def _ids(records: list[dict[str, Any]], name: str) -> list[str]:
+def read_ids(records: list[dict[str, Any]], name: str) -> list[str]:
     "A column of ids, in which 7, 7.0 and '7' are the same."
     return [str(value).strip().removesuffix(".0") for value in column(records, name)]
 
@@ -38,7 +52,7 @@ def _ids(records: list[dict[str, Any]], name: str) -> list[str]:
 def _by_id(content: dict[str, Any], name: str) -> dict[str, dict[str, Any]]:
     "The images or the categories."
     records, table = _records(content, name), dict[str, dict[str, Any]]()
-    for key, record in zip(_ids(records, "id"), records, strict=True):
+    for key, record in zip(read_ids(records, "id"), records, strict=True):
         if table.setdefault(key, record) != record:
             raise InputError(f"two of its {name} have the id {key:.80}")
     return table
@@ -46,7 +60,7 @@ def _by_id(content: dict[str, Any], name: str) -> dict[str, dict[str, Any]]:
 
 def _references(records: list[dict[str, Any]], name: str, table: dict[str, Any]) -> list[str]:
     "A column of ids, each of which must be in the table."
-    keys = _ids(records, name)
+    keys = read_ids(records, name)
     for number, key in enumerate(keys, 1):
         if key not in table:
             raise InputError(f"in record {number}, the {name!r} {key:.80} is not in the file")
@@ -63,6 +77,18 @@ def _bones(category: dict[str, Any]) -> tuple[tuple[int, int], ...]:
     return ()
 
 
+def _name_joints(categories: dict[str, dict[str, Any]], joints: dict[str, Any]) -> str:
+    "If no category in use names its joints, give them names, and return a note of that."
+    if any(categories[key].get("keypoints") for key in joints):
+        return ""
+    notes = {}
+    for key, values in joints.items():
+        if isinstance(values, list) and len(values) >= 3:
+            names, notes[key] = guess_names(len(values) // 3)
+            categories[key] = categories[key] | {"keypoints": names}
+    return "".join(f" ({note})" for note in dict.fromkeys(notes.values()))
+
+
 def _skeleton(categories: dict[str, dict[str, Any]], used: set[str]) -> tuple[Skeleton, list[str]]:
     "The people's skeleton and the ids of their categories."
     jointed = {
@@ -70,7 +96,7 @@ def _skeleton(categories: dict[str, dict[str, Any]], used: set[str]) -> tuple[Sk
     }
     chosen = person_classes({key: jointed[key] for key in jointed if key in used} or jointed)
     if not chosen:
-        raise InputError("no category names its 'keypoints'. Export it as COCO Keypoints")
+        raise InputError("nobody in it has 'keypoints'. Export it as COCO Keypoints")
     first, *others = (
         own_skeleton(jointed[key], categories[key]["keypoints"], _bones(categories[key]))
         for key in chosen
@@ -104,12 +130,26 @@ def read_coco(content: dict[str, Any], path: Path, adjust: bool = True) -> Loade
     listed, records = list(images.values()), _records(content, "annotations")
     frames = dict(zip(images, frame_names(column(listed, "file_name")).tolist(), strict=True))
     kinds = _references(records, "category_id", categories)
+    jointed = {k: r["keypoints"] for k, r in zip(kinds, records, strict=True) if r.get("keypoints")}
+    note = _name_joints(categories, jointed)
     skeleton, chosen = _skeleton(categories, set(kinds))
-    person, count = np.isin(kinds, chosen), len(skeleton.joints)
-    own = [record if wanted else {} for record, wanted in zip(records, person, strict=True)]
+    humans = [
+        key
+        for key, each in categories.items()
+        if is_human(each.get("name")) or each.get("keypoints") == categories[chosen[0]]["keypoints"]
+    ]
+    person, human, count = (
+        np.isin(kinds, chosen),
+        np.isin(kinds, chosen + humans),
+        len(skeleton.joints),
+    )
+    own, boxed = (
+        [record if wanted else {} for record, wanted in zip(records, mask, strict=True)]
+        for mask in (person, human)
+    )
     points = _table(_field(own, "keypoints", [0] * 3 * count), "keypoints", 3 * count)
     points = points.reshape(-1, count, 3)
-    corner, size = np.hsplit(_table(_field(own, "bbox", [None] * 4), "bbox", 4), 2)
+    corner, size = np.hsplit(_table(_field(boxed, "bbox", [None] * 4), "bbox", 4), 2)
     area = numbers(_field(own, "area", None), "area")
     outlined = np.array([bool(record.get("segmentation")) for record in own], bool)
     found = Annotations(
@@ -117,13 +157,15 @@ def read_coco(content: dict[str, Any], path: Path, adjust: bool = True) -> Loade
         frames=list(frames.values()),
         frame=np.array([frames[key] for key in _references(records, "image_id", images)], np.str_),
         joints=points[..., :2],
-        labelled=points[..., 2] > 0,
+        labelled=is_labelled(points[..., :2], points[..., 2]),
         box=np.hstack([corner, corner + size]),
         area=np.where(outlined | (area < 0.95 * size.prod(axis=1)), area, np.nan),
         person=person,
-        crowd=flags(_field(own, "iscrowd", 0), "iscrowd"),
+        human=human,
+        crowd=flags(_field(own, "iscrowd", 0), "iscrowd")
+        | flags(_field(own, "ignore", 0), "ignore"),
         test=np.full(len(records), is_test_file(path)),
     )
-    loaded = boxed_people(found, "COCO keypoints", path, adjust)
+    loaded = boxed_people(found, f"COCO keypoints{note}", path, adjust)
     sizes = stated_sizes(found.frames, listed, "width", "height")
-    return replace(loaded, people=replace(loaded.people, sizes=sizes))
+    return replace(loaded, people=replace(loaded.people, sizes=sizes, frame_ids=(*frames.items(),)))

@@ -13,10 +13,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..people import People
 from ...errors import InputError
 
 # %% auto #0
-__all__ = ['MAX_NUMBER', 'as_records', 'column', 'numbers', 'flags', 'stated_sizes', 'sift']
+__all__ = ['MAX_NUMBER', 'REPEAT', 'as_records', 'column', 'numbers', 'flags', 'stated_sizes', 'is_labelled', 'is_repeat',
+           'keep_usable']
 
 # %% ../../../nbs/data/formats/columns.ipynb #544f4f36
 MAX_NUMBER = 1e7  # no coordinate, size or flag comes near it
@@ -93,18 +95,48 @@ def stated_sizes(
     widths, heights = (
         numbers([record.get(name) for record in records], name).tolist() for name in fields
     )
-    return {
-        frame: (round(width), round(height))
-        for frame, width, height in zip(frames, widths, heights, strict=True)
-        if width > 0 and height > 0
-    }
+    sizes: dict[str, tuple[int, int]] = {}
+    for number, (frame, width, height) in enumerate(zip(frames, widths, heights, strict=True), 1):
+        if width > 0 and height > 0:
+            size = round(width), round(height)
+            if sizes.setdefault(frame, size) != size:
+                raise InputError(f"in record {number}, {frame} has another size than before")
+    return sizes
 
 # %% ../../../nbs/data/formats/columns.ipynb #4b70dbb3
-def sift(needs: dict[str, Any]) -> tuple[NDArray[np.bool_], dict[str, int]]:
-    "The records that meet every need, and a count of the others by the first that they fail."
-    keep, skipped = np.ones_like(next(iter(needs.values()))), {}
+def is_labelled(
+    points: NDArray[Any],  # (N, J, 2), as the file has them
+    flag: Any = 1,  # (N, J), if the file has one that says so
+) -> NDArray[np.bool_]:
+    "The joints that have a label."
+    x, y = points[..., 0], points[..., 1]
+    placeholder = (x == y) & ((x == 0) | (x == -1))
+    return np.asarray(np.isfinite(x + y) & ~placeholder & (flag >= 0.5))
+
+# %% ../../../nbs/data/formats/columns.ipynb #bb92839e
+REPEAT = "the joints of an earlier record"
+
+# %% ../../../nbs/data/formats/columns.ipynb #c1afa888
+def is_repeat(people: People) -> NDArray[np.bool_]:
+    "The people who were listed before."
+    order, repeat = np.argsort(people.frame, kind="stable"), np.zeros(len(people), bool)
+    frame = np.unique(people.frame, return_inverse=True)[1][order]
+    for gap in range(1, np.bincount(frame, minlength=1).max()):
+        pairs = np.flatnonzero(frame[gap:] == frame[:-gap])
+        first, second = order[pairs], order[pairs + gap]
+        apart = np.abs(people.joints[first] - people.joints[second]).max(axis=(1, 2))
+        alike = (people.labelled[first] == people.labelled[second]).all(axis=1)
+        repeat[second[alike & (apart <= people.head[first] / 10)]] = True
+    return repeat
+
+# %% ../../../nbs/data/formats/columns.ipynb #5ed0cf06
+def keep_usable(people: People, needs: dict[str, Any]) -> tuple[NDArray[np.bool_], dict[str, int]]:
+    "Those who meet every need and are no repeat, and a count of the others by their first fault."
+    keep, skipped = np.ones(len(people), bool), {}
     for reason, met in needs.items():
         if count := int((keep & ~met).sum()):
             skipped[reason] = count
         keep &= met
+    if len(repeats := np.flatnonzero(keep)[is_repeat(people[keep])]):
+        keep[repeats], skipped[REPEAT] = False, len(repeats)
     return keep, skipped

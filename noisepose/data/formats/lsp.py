@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .columns import flags, numbers
+from .columns import flags, is_labelled, numbers
 from ..people import People
 from ...errors import InputError
 from ...pose.skeleton import MPII
@@ -37,10 +37,9 @@ def read_lsp(variable: Any) -> People:
     extended = is_extended(variable)
     rows = np.atleast_3d(variable).transpose((2, 0, 1) if extended else (2, 1, 0))
     joints = np.full((len(rows), 16, 2), np.nan, np.float32)
-    points = numbers(rows[..., :2], "joints", 14, 2) - 1
-    if extended:
-        points[~flags(rows[..., 2], "joints' third value", 14)] = np.nan
-    joints[:, IN_MPII] = points
+    points = numbers(rows[..., :2], "joints", 14, 2)
+    flag = flags(rows[..., 2], "joints' third value", 14) if extended else 1
+    joints[:, IN_MPII] = np.where(is_labelled(points, flag)[..., None], points - 1, np.nan)
     low, high = np.fmin.reduce(joints, axis=1), np.fmax.reduce(joints, axis=1)  # these skip NaN
     side = MARGIN * (high - low).max(axis=1)
     neck, top = (joints[:, MPII.joints.index(name)] for name in ("neck", "head_top"))

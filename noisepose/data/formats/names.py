@@ -24,6 +24,8 @@ def _shorten(path: str) -> tuple[str, str]:
     parts = [part for part in re.split(r"[\\/]", path) if part not in ("", ".")]
     start = len(parts) - 1 if re.match(r"[\\/]|[A-Za-z]:[\\/]", path) else 0
     start = max((i + 1 for i, part in enumerate(parts[:-1]) if part == "images"), default=start)
+    if ".." in parts[start:]:
+        start = len(parts) - 1
     return "/".join(parts[:start]), "/".join(parts[start:])
 
 # %% ../../../nbs/data/formats/names.ipynb #a923523d

@@ -64,7 +64,6 @@ def read_official(
     return mpii_people(
         frame=frame_names(frames),
         joints=joints,
-        labelled=np.isfinite(joints[..., 0]),
         centre=numbers([_values(p.get("objpos"), "x", "y") for p in persons], "objpos", 2),
         scale=scale,
         test=np.zeros(len(persons), bool),
@@ -81,7 +80,9 @@ def mark_test(people: People, wanted: People) -> People:
         rows = by_frame.get(name, [])
         apart = np.abs(people.centre[rows] - wanted.centre[number]).max(axis=1)
         if not (apart < 1).any():
-            raise InputError(f"its record {number + 1}, in {name}, is not in the official file")
+            raise InputError(
+                f"its record {number + 1}, in {name}, is not among the labels of all of MPII"
+            )
         found.append(rows.pop(int(np.nanargmin(apart))))
     others = np.setdiff1d(np.arange(len(people)), found).tolist()
     return replace(people[others + found], test=np.arange(len(people)) >= len(others))

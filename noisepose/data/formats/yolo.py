@@ -14,16 +14,22 @@ from typing import Any
 import numpy as np
 import yaml
 from numpy.typing import NDArray
-from PIL import ExifTags, Image
 
-from .boxed import Annotations, boxed_people, own_skeleton, person_classes
-from .columns import numbers
+from noisepose.data.formats.boxed import (
+    Annotations,
+    boxed_people,
+    guess_names,
+    is_human,
+    own_skeleton,
+    person_classes,
+)
+from .columns import is_labelled, numbers
 from .labels import read_text, reading
-from .yolo_files import label_file, part_frames
+from .yolo_files import labelled_parts
 from ..people import Loaded
 from ...errors import InputError
-from ...images import FORMATS
-from ...pose.skeleton import COCO, Skeleton
+from ...images import image_size
+from ...pose.skeleton import Skeleton
 
 # %% auto #0
 __all__ = ['MAX_JOINTS', 'read_yolo']
@@ -58,12 +64,11 @@ def _by_class(values: Any) -> dict[str, Any]:
     return {str(key): value for key, value in enumerate(values if isinstance(values, list) else [])}
 
 
-def _skeleton(config: dict[str, Any], count: int, classes: list[str]) -> Skeleton:
-    "The skeleton of these classes."
+def _skeleton(config: dict[str, Any], count: int, classes: list[str]) -> tuple[Skeleton, str]:
+    "The skeleton of these classes, and a note if its names are guesses."
     names, twins = config.get("kpt_names"), _integers(config, "flip_idx")
     if twins and (sorted(twins) != [*range(count)] or [twins[t] for t in twins] != sorted(twins)):
         raise InputError(f"'flip_idx' must pair up the joints 0 to {count - 1}, not be {twins}")
-    twins = [] if twins == sorted(twins) else twins
     called = _by_class(config.get("names"))
     if isinstance(names, dict):
         given = _by_class(names)
@@ -73,13 +78,15 @@ def _skeleton(config: dict[str, Any], count: int, classes: list[str]) -> Skeleto
         names = lists[0]
         if names is None:
             raise InputError(f"'kpt_names' has no entry for class {classes[0]}")
+    note = ""
     if not names:
-        usual = count == len(COCO.joints) and twins in ([], COCO.mirror)
-        names = list(COCO.joints) if usual else [f"joint_{index}" for index in range(count)]
+        names, note = guess_names(count, twins)
     skeleton = own_skeleton(called.get(classes[0], "YOLO"), names)
     if len(names) != count:
         raise InputError(f"'kpt_names' has {len(names)} joints, but 'kpt_shape' has {count}")
-    return skeleton if skeleton.mirror else replace(skeleton, twins=tuple(twins))
+    if not skeleton.mirror and twins != sorted(twins):
+        skeleton = replace(skeleton, twins=tuple(twins))
+    return skeleton, note
 
 # %% ../../../nbs/data/formats/yolo.ipynb #ddba7bb4
 def _read_lines(path: Path, count: int, depth: int) -> list[list[float]]:
@@ -102,36 +109,20 @@ def _read_lines(path: Path, count: int, depth: int) -> list[list[float]]:
         if not row[0].is_integer() or row[0] < 0:
             raise InputError(f"line {number} must start with a class's number, not {words[0]}")
         points = row[5:].reshape(count, depth)
-        places = points[points[:, 2] > 0, :2] if depth == 3 else points
+        places = points[points[:, 2] >= 0.5, :2] if depth == 3 else points
         if (row[1:5] > 2).any() or (places > 2).any():
             raise InputError(f"line {number} seems to be in pixels, not in fractions of the frame")
         rows.append(row.tolist())
     return rows
 
-
-def _upright_size(frame: Path) -> tuple[int, int] | None:
-    "A frame's width and height after EXIF rotation, from its header alone."
-    try:
-        with Image.open(frame, formats=FORMATS) as image:
-            # PNG's own method would decode the frame, and a TIFF's size is upright already
-            orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
-            turned = orientation in (5, 6, 7, 8) and image.format != "TIFF"
-            return (image.height, image.width) if turned else image.size
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
-        return None
-
 # %% ../../../nbs/data/formats/yolo.ipynb #0de48db3
-def _frames(config: dict[str, Any], path: Path) -> tuple[dict[Path, bool], list[str]]:
-    "Whether each frame is for testing, and the entries that were passed over."
-    tested: dict[Path, bool] = {}
-    passed: list[str] = []
-    for part in ("train", "val", "test"):
-        frames, absent = part_frames(config, path, part)
-        if any(os.path.exists(label_file(frame)) for frame in frames):
-            tested |= dict.fromkeys(frames, part != "train")
-            passed += absent
-        elif config.get(part):
-            passed += absent or [part]
+def _frames(
+    config: dict[str, Any], path: Path
+) -> tuple[dict[Path, Path | None], list[bool], list[str]]:
+    "Each frame's label file, whether each is for testing, and notes on what was not as stated."
+    parts, passed, notes = labelled_parts(config, path)
+    labels = {frame: file for frames in parts.values() for frame, file in frames.items()}
+    tested = {frame: part != "train" for part, frames in parts.items() for frame in frames}
     if not tested:
         raise InputError(
             f"it leads to no labelled frames (tried {', '.join(passed) or 'none'})"
@@ -141,14 +132,18 @@ def _frames(config: dict[str, Any], path: Path) -> tuple[dict[Path, bool], list[
     for frame in tested:
         if (other := owners.setdefault(frame.with_suffix(""), frame)) != frame:
             raise InputError(f"{other} and {frame.name} would share one label file. Rename one")
-    return tested, passed
+    if passed:
+        notes.append(f"no labels for {', '.join(passed)}")
+    return labels, list(tested.values()), notes
 
 
-def _read_all(frames: list[Path], count: int, depth: int) -> tuple[list[int], NDArray[np.float64]]:
-    "Every line of these frames' labels, after the index of each one's frame."
+def _read_all(
+    files: list[Path | None], count: int, depth: int
+) -> tuple[list[int], NDArray[np.float64]]:
+    "Every line of these label files, after the index of each one's frame."
     owners, rows = [], []
-    for index, labels in enumerate(map(label_file, frames)):
-        if os.path.lexists(labels):
+    for index, labels in enumerate(files):
+        if labels:
             with reading(labels):
                 lines = _read_lines(labels, count, depth)
             owners += [index] * len(lines)
@@ -163,23 +158,21 @@ def read_yolo(path: Path, adjust: bool = True) -> Loaded:
         shape = _integers(config, "kpt_shape")
         if len(shape) != 2 or not 0 < shape[0] <= MAX_JOINTS or shape[1] not in (2, 3):
             raise InputError(f"'kpt_shape' must be [joints, 2] or [joints, 3], not {shape}")
-        tested, passed = _frames(config, path)
-        measured = [_upright_size(frame) for frame in tested]
+        labels, tested, notes = _frames(config, path)
+        measured = [image_size(frame) for frame in labels]
         if not any(measured):
             raise InputError("none of its frames can be opened, and YOLO's labels need their sizes")
-    owners, rows = _read_all(list(tested), *shape)
+    owners, rows = _read_all(list(labels.values()), *shape)
     points = rows[:, 5:].reshape(-1, *shape)
-    placed = (points >= 0).all(axis=2) & points.any(axis=2)
-    labelled = np.asarray(points[..., 2] > 0 if shape[1] == 3 else placed)
-
+    labelled = is_labelled(points, points[..., 2] if shape[1] == 3 else (points >= 0).all(axis=2))
     kinds, called = np.array([f"{kind:.0f}" for kind in rows[:, 0]]), _by_class(config.get("names"))
     jointed = sorted(set(kinds[labelled.any(axis=1)].tolist())) or ["0"]
     classes = person_classes({kind: called.get(kind) for kind in jointed})
     with reading(path):
-        skeleton = _skeleton(config, shape[0], classes)
+        skeleton, guess = _skeleton(config, shape[0], classes)
 
-    folder = Path(os.path.commonpath([frame.parent for frame in tested]))
-    names = [frame.relative_to(folder).as_posix() for frame in tested]
+    folder = Path(os.path.commonpath([frame.parent for frame in labels]))
+    names = [frame.relative_to(folder).as_posix() for frame in labels]
     [(usual, _)] = Counter(filter(None, measured)).most_common(1)
     sizes = [size or usual for size in measured]
     scale = np.array(sizes)[owners]
@@ -193,14 +186,15 @@ def read_yolo(path: Path, adjust: bool = True) -> Loaded:
         box=np.hstack([centre - size / 2, centre + size / 2]),
         area=np.full(len(rows), np.nan),
         person=np.isin(kinds, classes),
+        human=np.isin(kinds, classes + [key for key, name in called.items() if is_human(name)]),
         crowd=np.zeros(len(rows), bool),
-        test=np.array(list(tested.values()))[owners],
+        test=np.array(tested)[owners],
     )
-    layout = "YOLO pose" + (f" (no labels for {', '.join(passed)})" if passed else "")
+    layout = "YOLO pose" + "".join(f" ({note})" for note in [*notes, guess] if note)
     loaded = boxed_people(found, layout, path, adjust)
     stated = dict(zip(names, sizes, strict=True))
     return replace(
         loaded,
         people=replace(loaded.people, folder=folder, sizes=stated, upright=True),
-        unmeasured=tuple(name for name, size in zip(names, measured, strict=True) if not size),
+        guessed_sizes=tuple(name for name, size in zip(names, measured, strict=True) if not size),
     )

@@ -7,17 +7,19 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 from .labels import read_text
 from ...errors import InputError
 from ...images import ENDINGS, is_stray, list_images
 
 # %% auto #0
-__all__ = ['is_yolo_set', 'label_file', 'part_frames']
+__all__ = ['Finder', 'PARTS', 'is_yolo_set', 'labelled_parts']
 
 # %% ../../../nbs/data/formats/yolo_files.ipynb #0b27744f
 def is_yolo_set(path: Path) -> bool:
@@ -37,36 +39,68 @@ def _locate(entry: Any, roots: Sequence[Path]) -> Path | None:
     "The file or folder that a path in `data.yaml` or in a list means."
     parts = _parts(entry)
     shorter = ["/".join(parts[start:]) for start in range(1, len(parts) - 1)]
-    for tail in ["/".join(parts), str(entry).strip().replace("\\", "/"), *shorter]:
+    written = str(entry).strip().replace("\\", "/")
+    for tails in [[written, "/".join(parts)], *([tail] for tail in shorter)]:
         for root in roots:
-            if os.path.exists(root / tail):
-                return Path(os.path.abspath(root / tail))
+            found = [Path(os.path.abspath(root / t)) for t in tails if os.path.exists(root / t)]
+            if ".." in written and len(found) == 2 and not found[0].samefile(found[1]):
+                raise InputError(f"{written} could mean {found[0]} or {found[1]}. Give it in full")
+            if found:
+                return found[0]
     return None
 
 
 def _swap(path: Path, old: str, new: str) -> Path:
-    "The path with its last folder called `old`, if there is one, renamed."
+    "The path with its last folder called `old` in any case, if there is one, renamed."
     for parent in (path, *path.parents):
-        if parent.name == old:
+        if parent.name.lower() == old:
             return parent.with_name(new) / path.relative_to(parent)
     return path
 
 # %% ../../../nbs/data/formats/yolo_files.ipynb #38315752
-def label_file(frame: Path) -> Path:
-    "Where a frame's labels are, if it has any."
-    apart = _swap(frame, "images", "labels").with_suffix(".txt")
-    return apart if os.path.lexists(apart) else frame.with_suffix(".txt")
+Finder = Callable[[Path], Path | None]
+
+
+def _finder() -> Finder:
+    "A function that finds a path in whatever case it is spelled, and lists each folder once."
+
+    def folded(name: str) -> str:
+        return normalize("NFC", name).casefold()
+
+    @cache
+    def entries(folder: Path) -> dict[str, list[Path]]:
+        names: dict[str, list[Path]] = {}
+        if (found := folder if folder.is_dir() else find(folder)) and found.is_dir():
+            for path in sorted(found.iterdir()):
+                names.setdefault(folded(path.name), []).append(path)
+        return names
+
+    def find(path: Path) -> Path | None:
+        found = entries(path.parent).get(folded(path.name), [])
+        same = [each for each in found if each.stem == path.stem] or found
+        if len(same) > 1:
+            raise InputError(f"{same[0]} and {same[1].name} differ only in case. Remove one")
+        return same[0] if same else None
+
+    return find
+
+
+def _label_file(frame: Path, find: Finder) -> Path | None:
+    "A frame's labels, if it has any."
+    beside = frame.with_suffix(".txt")
+    return find(_swap(beside, "images", "labels")) or find(beside)
 
 # %% ../../../nbs/data/formats/yolo_files.ipynb #23e62768
-def _in_folder(folder: Path) -> list[Path]:
+def _in_folder(folder: Path, find: Finder) -> list[Path]:
     "A folder's frames, and those that its labels imply."
-    if (folder / "images").is_dir():
-        folder /= "images"
-    frames, labels = list_images(folder), _swap(folder, "images", "labels")
-    claimed, ending = set(map(label_file, frames)), frames[0].suffix if frames else ".jpg"
-    for path in sorted(set(labels.rglob("*.txt")) - claimed):
+    folder = find(folder / "images") or folder
+    frames, labels = list_images(folder), find(_swap(folder, "images", "labels"))
+    if labels is None or labels == folder:
+        return frames
+    claimed, ending = {_label_file(f, find) for f in frames}, frames[0].suffix if frames else ".jpg"
+    for path in sorted(set(labels.rglob("*.[tT][xX][tT]")) - claimed):
         name = path.relative_to(labels)
-        if labels != folder and path.name != "classes.txt" and not any(map(is_stray, name.parts)):
+        if path.name.lower() != "classes.txt" and not any(map(is_stray, name.parts)):
             frames.append(folder / name.with_suffix(ending))
     return frames
 
@@ -89,22 +123,56 @@ def _in_list(path: Path, roots: Sequence[Path]) -> list[Path]:
     return frames
 
 # %% ../../../nbs/data/formats/yolo_files.ipynb #086cf356
-def part_frames(
+PARTS = ("train", "val", "test")
+
+# %% ../../../nbs/data/formats/yolo_files.ipynb #fb52b268
+def _entries(config: dict[str, Any], part: str) -> list[str | int]:
+    entries = config.get(part) or []
+    entries = entries if isinstance(entries, list) else [entries]
+    if not all(isinstance(entry, str | int) for entry in entries):
+        raise InputError(f"{part!r} must be a path or a list of paths")
+    return entries
+
+
+def _root(config: dict[str, Any], path: Path) -> tuple[Path, list[str]]:
+    "The folder at which the set's paths start, and a note if that is not the stated one."
+    here, stated = Path(os.path.abspath(path.parent)), str(config.get("path") or ".")
+    if not (name := "".join(_parts(stated)[-1:])) and ".." not in stated:
+        return here, []
+    entries = [entry for part in PARTS for entry in _entries(config, part)]
+    # A relative path starts at Ultralytics' folder of sets, which is usually this one's parent.
+    written = stated.replace("\\", "/")
+    for root in (here / written, here.parent / written, here / name):
+        if root != here and os.path.isdir(root) and any(_locate(e, [root]) for e in entries):
+            return Path(os.path.abspath(root)), []
+    if name == here.name:
+        return here, []
+    if others := [f for f in sorted(here.iterdir()) if f.name != path.name and is_yolo_set(f)]:
+        raise InputError(
+            f"its 'path' {stated} leads to no frames, and those beside it may be "
+            f"{others[0].name}'s. Correct the 'path'"
+        )
+    return here, ["its 'path' leads to no frames, so those beside it are read"]
+
+# %% ../../../nbs/data/formats/yolo_files.ipynb #23346321
+def labelled_parts(
     config: dict[str, Any],  # the content of `path`
     path: Path,
-    part: str,  # train, val or test
-) -> tuple[list[Path], list[str]]:
-    "The frames of one part, and those of its entries that lead nowhere."
-    here = Path(os.path.abspath(path.parent))
-    root = str(config.get("path") or ".").replace("\\", "/")
-    roots = [here, here / root, *(here / name for name in _parts(root)[-1:])]
-    entries = config.get(part) or []
-    frames, absent = [], []
-    for entry in entries if isinstance(entries, list) else [entries]:
-        if not isinstance(entry, str | int):
-            raise InputError(f"{part!r} must be a path or a list of paths")
-        if (found := _locate(entry, roots)) is None:
-            absent.append(str(entry))
-        else:
-            frames += _in_folder(found) if found.is_dir() else _in_list(found, roots)
-    return frames, absent
+) -> tuple[dict[str, dict[Path, Path | None]], list[str], list[str]]:
+    "Each part's frames with their label files, the entries that have no labels, and notes."
+    (root, notes), find = _root(config, path), _finder()
+    parts, passed = {}, []
+    for part in PARTS:
+        frames, absent = [], []
+        for entry in _entries(config, part):
+            if (found := _locate(entry, [root])) is None:
+                absent.append(str(entry))
+            else:
+                frames += _in_folder(found, find) if found.is_dir() else _in_list(found, [root])
+        labels = {frame: _label_file(frame, find) for frame in frames}
+        if any(labels.values()):
+            parts[part] = labels
+            passed += absent
+        elif config.get(part):
+            passed += absent or [part]
+    return parts, passed, notes
