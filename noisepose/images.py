@@ -53,7 +53,7 @@ def _spread_white(values: NDArray[Any], bits: int) -> int | None:
     if len(values) < EVIDENCE and values[-1] < 2**bits:
         return None
     if not (values % step).any():
-        return 2**16 - step
+        return 65536 - int(step)
     stretched = values // step * (65535 / (2**bits - 1))
     return 65535 if (np.abs(values - stretched) < 1).all() else None
 
@@ -111,7 +111,7 @@ def _sample_bits(image: ImageFile.ImageFile) -> int:
 def _orientation(image: ImageFile.ImageFile) -> int:
     "EXIF's, from what was read so far: PNG's own method would decode. A TIFF is upright already."
     found = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
-    return int(found) if found in range(2, 9) and image.format != "TIFF" else 1
+    return int(found) if found and found in range(2, 9) and image.format != "TIFF" else 1
 
 
 def _decode(
@@ -139,7 +139,8 @@ def _decode(
     pixels = cv2.cvtColor(decoded, cv2.COLOR_BGR2RGB)
     bits, white = _depth(pixels[..., 0] if grey else pixels, bits, _noted_bits(content))
     if white != 65535:
-        pixels = np.round(np.arange(white + 1) * (65535 / white)).astype(np.uint16)[pixels]
+        stretched = np.round(np.arange(white + 1) * (65535 / white)).astype(np.uint16)
+        pixels = stretched[np.asarray(pixels, np.uint16)]
     return pixels, Storage(bits, white, grey, orientation)
 
 # %% ../nbs/images.ipynb #dcf86ee6

@@ -112,6 +112,27 @@ def test_a_set_of_twelve_bits_needs_its_depth_which_enters_the_fingerprint(tmp_p
     assert survey(load_people(labels).people, memo).faults
 
 
+def test_a_study_takes_the_depth_and_the_rotation(tmp_path, capsys):
+    frames = [f"{number}.png" for number in range(10)]
+    labels = coco(tmp_path / "set", [person(frame=n) for n in range(1, 11)], frames)
+    write_pixels(tmp_path / "set/images/0.png", PIXELS.astype(np.uint16) * 16 + 1)
+    store_turned(tmp_path / "set/images/1.png", 3)
+    command = [
+        "run",
+        "--data",
+        str(labels),
+        "--rows",
+        "1",
+        "--dry-run",
+        "--out",
+        str(tmp_path / "o"),
+    ]
+    assert main(command) == 2
+    refusal = capsys.readouterr().err
+    assert "--bits 12" in refusal and "--exif upright" in refusal
+    assert main([*command, "--bits", "12", "--exif", "upright"]) == 0
+
+
 @pytest.fixture
 def unsorted(tmp_path):
     return coco(tmp_path, [person(), person(RIGHT, 2)], ["frame_9.png", "frame_10.png"])

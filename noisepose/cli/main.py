@@ -26,9 +26,10 @@ def _run(given: Namespace) -> int:
     out = given.out or Path(
         "runs", given.profile + (f"-{given.data.resolve().stem}" if given.data else "")
     )
+    reading = {f"data.{k}": v for k in ("bits", "exif") if (v := vars(given)[k]) is not None}
     # A dry run leaves no folder behind.
     with TemporaryDirectory() if given.dry_run and not out.exists() else nullcontext(out) as folder:
-        chosen = given.rows, given.sigmas, given.limit or 0, dict(given.set)
+        chosen = given.rows, given.sigmas, given.limit or 0, reading | dict(given.set)
         study = Study(folder, given.data, given.profile, *chosen)
         workers = choose_workers(study, given.workers, given.threads, given.scheduler)
         if given.dry_run:
@@ -173,6 +174,7 @@ def parser() -> ArgumentParser:
     data = "a data set's folder or label file"
     add = command(_run, "run the paper's study, or some of its rows, and write a report")
     add("--data", type=_path, metavar="D", help=f"{data} (default: drawn figures)")
+    _add_reading(add)
     add("--profile", choices=["demo", "small", "paper"], default="demo", help="default: demo")
     add("--rows", default="", help="such as 1,8-10,hrnet-1 or mine.py:ROWS (default: all)")
     add("--sigmas", default="", help="such as 0,0.15 (default: 0 to 0.8 in steps of 0.05)")

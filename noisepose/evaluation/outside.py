@@ -118,7 +118,7 @@ def _result_frames(records: list[dict[str, Any]], people: People) -> NDArray[np.
         ids += [(key, name) for key in (name, path.name, path.stem, path.stem.lstrip("0") or "0")]
     for key, name in ids:
         owners.setdefault(key, set()).add(name)
-    frames = []
+    frames: list[str] = []
     for number, key in enumerate(read_ids(records, "image_id"), 1):
         if len(names := owners.get(key, set())) != 1:
             raise InputError(

@@ -59,9 +59,10 @@ def _drawn(settings: Settings, store: Store) -> Path:
 
 # %% ../../nbs/study/dataset.ipynb #fa3b1fc0
 def _read(path: Path, settings: Settings, store: Store) -> tuple[Loaded, Survey, People]:
-    loaded = load_people(path, settings.data.adjust_crops)
+    data = settings.data
+    loaded = load_people(path, data.adjust_crops, data.bits or None, data.exif or None)
     everyone = loaded.people
-    if settings.data.score_all_joints:
+    if data.score_all_joints:
         everyone = replace(everyone, skeleton=replace(everyone.skeleton, unscored=()))
     frames = survey(everyone, store.root / "frames.json")
     sound = frames.sound(everyone, settings.skip_bad_frames)

@@ -37,6 +37,8 @@ class DataSettings:
     split_seed: NonNegativeInt = 0  # apart from `seed`, so that repeated runs share their people
     adjust_crops: bool = True  # MPII's usual lower, wider crop; without it ankles fall outside
     score_all_joints: bool = False  # MPII's own kit leaves out pelvis and thorax
+    bits: int = 0  # `--bits`: the depth of frames in 16-bit files; 0 if they show it themselves
+    exif: Literal["", "upright", "stored"] = ""  # `--exif`: how rotated frames were labelled
     mean: Literal["pooled", "unweighted"] = "pooled"  # of the joints, in the test score
     figures: Annotated[int, Field(ge=10)] = 2200  # to train and validate on, without `--data`
     test_figures: PositiveInt = 100
