@@ -7,11 +7,12 @@ import torch
 
 from noisepose.errors import InputError
 from noisepose.noise.draws import generator_for
+from noisepose.noise.family import Realistic
 from noisepose.noise.gaussian import GDiv
 from noisepose.noise.unseen import Correlated, Impulse, Jpeg, Mixed, Shot
 
 every_noise = pytest.mark.parametrize(
-    "noise", [Mixed(), Shot(), Impulse(), Correlated(), Jpeg()], ids=repr
+    "noise", [Mixed(), Shot(), Impulse(), Correlated(), Jpeg(), Realistic()], ids=repr
 )
 
 
