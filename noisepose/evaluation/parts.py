@@ -37,6 +37,7 @@ BUILT_IN = {
         "impulse": "noise.unseen:Impulse",
         "correlated": "noise.unseen:Correlated",
         "jpeg": "noise.unseen:Jpeg",
+        "realistic": "noise.family:Realistic",
     },
     "network": {"hourglass": "models.hourglass:Hourglass", "hrnet": "models.hrnet:HRNet"},
     "denoiser": {
