@@ -19,7 +19,7 @@ from .errors import InputError
 from .files import write_atomically
 
 # %% auto #0
-__all__ = ['FORMATS', 'ENDINGS', 'MAX_PIXELS', 'EVIDENCE', 'SIDEWAYS', 'Storage', 'check_bits', 'read_with_storage',
+__all__ = ['FORMATS', 'ENDINGS', 'MAX_PIXELS', 'EVIDENCE', 'SIDEWAYS', 'Storage', 'check_bits', 'full_range', 'read_with_storage',
            'read_pixels', 'image_size', 'encode_pixels', 'write_pixels', 'is_stray', 'list_images']
 
 # %% ../nbs/images.ipynb #3b5e5d3f
@@ -75,7 +75,7 @@ def _depth(pixels: NDArray[Any], stated: int | None, noted: int | None) -> tuple
     if 0 < top < 2**14:
         likely = next(bits for bits in (8, 10, 12, 14) if top < 2**bits)
         raise ValueError(
-            f"it is a 16-bit file whose values reach only {top:,}, so its depth is unclear. State "
+            f"it has 16 bits, but its values reach only {top:,}, so its depth is unclear. State "
             f"the camera's, such as `--bits {likely}` (`bits={likely}` in Python), or 16 if it is "
             "just dark"
         )
@@ -83,6 +83,17 @@ def _depth(pixels: NDArray[Any], stated: int | None, noted: int | None) -> tuple
         if len(values) >= EVIDENCE and (white := _spread_white(values, bits)):
             return bits, white
     return 16, 65535
+
+
+def full_range(
+    pixels: NDArray[Any], stated: int | None = None, noted: int | None = None
+) -> tuple[NDArray[Any], int, int]:
+    "16-bit pixels with white at 65535, and the bits and the white that they had."
+    bits, white = _depth(pixels, stated, noted)
+    if white != 65535:
+        stretched = np.round(np.arange(white + 1) * (65535 / white)).astype(np.uint16)
+        pixels = np.take(stretched, pixels)
+    return pixels, bits, white
 
 
 def _noted_bits(content: bytes) -> int | None:
@@ -137,10 +148,7 @@ def _decode(
     if decoded is None:
         raise ValueError(f"16-bit {image.mode} is not supported. Save it as a 16-bit PNG")
     pixels = cv2.cvtColor(decoded, cv2.COLOR_BGR2RGB)
-    bits, white = _depth(pixels[..., 0] if grey else pixels, bits, _noted_bits(content))
-    if white != 65535:
-        stretched = np.round(np.arange(white + 1) * (65535 / white)).astype(np.uint16)
-        pixels = stretched[np.asarray(pixels, np.uint16)]
+    pixels, bits, white = full_range(pixels, bits, _noted_bits(content))
     return pixels, Storage(bits, white, grey, orientation)
 
 # %% ../nbs/images.ipynb #dcf86ee6

@@ -16,11 +16,11 @@ from PIL import Image, ImageOps
 from torch import Tensor
 
 from .errors import InputError
-from .images import read_pixels
+from .images import check_bits, full_range, read_pixels
 from .units import check_images, to_images, to_pixels
 
 # %% auto #0
-__all__ = ['Picture', 'Given', 'as_image']
+__all__ = ['Picture', 'Given']
 
 # %% ../nbs/pictures.ipynb #fd34de9c
 Picture = str | PathLike[str] | Image.Image | NDArray[Any] | Tensor
@@ -41,9 +41,9 @@ def _from_tensor(picture: Tensor) -> NDArray[Any]:
     return planes.detach().permute(1, 2, 0).cpu().numpy()
 
 
-def _as_array(picture: Picture) -> NDArray[Any]:  # (H, W), or (H, W, 1, 3 or 4)
+def _as_array(picture: Picture, bits: int | None) -> NDArray[Any]:  # (H, W), or (H, W, 1, 3 or 4)
     if isinstance(picture, str | PathLike):
-        return read_pixels(Path(picture).expanduser())
+        return read_pixels(Path(picture).expanduser(), bits=bits)
     if isinstance(picture, Image.Image):
         return _from_pil(picture)
     if isinstance(picture, Tensor):
@@ -59,8 +59,9 @@ def _as_array(picture: Picture) -> NDArray[Any]:  # (H, W), or (H, W, 1, 3 or 4)
 class Given:
     "A picture as an image for the package, and the way back to its own kind."
 
-    def __init__(self, picture: Picture) -> None:
-        self.picture, self.array = picture, _as_array(picture)
+    def __init__(self, picture: Picture, bits: int | None = None) -> None:
+        check_bits(bits)
+        self.picture, self.array, self._white = picture, _as_array(picture, bits), 1.0
         if not self.array.size:
             raise InputError(f"The picture is empty: its shape is {self.array.shape}.")
         channels = np.atleast_3d(self.array)
@@ -68,8 +69,14 @@ class Given:
         if rgb.dtype.kind == "f":
             self.images = torch.from_numpy(np.array(rgb, np.float32))[None].permute(0, 3, 1, 2)
             check_images(self.images)
-        elif rgb.dtype.kind == "u" and rgb.itemsize <= 2:
-            self.images = to_images(rgb.astype(rgb.dtype.newbyteorder("="), copy=False))
+        elif rgb.dtype == np.uint8 or isinstance(picture, str | PathLike):
+            self.images = to_images(rgb)
+        elif rgb.dtype.kind == "u" and rgb.itemsize == 2:
+            try:
+                pixels, _, white = full_range(rgb.astype(np.uint16), bits)
+            except ValueError as error:
+                raise InputError(f"Cannot take this picture: {error}.") from None
+            self.images, self._white = to_images(pixels), white / 65535
         else:
             raise InputError(
                 f"A picture's values are uint8, uint16 or floats in 0..1, not {rgb.dtype}."
@@ -81,7 +88,7 @@ class Given:
         if dtype.kind == "f":
             rgb = images[0].permute(1, 2, 0).cpu().numpy().astype(dtype)
         else:
-            rgb = to_pixels(images[0], dtype)
+            rgb = to_pixels(images[0].clamp(0, 1) * self._white, dtype)
         channels = np.atleast_3d(self.array)
         # One channel and not the mean of three, which would weaken any noise that was added.
         changed = np.dstack([rgb, channels[..., 3:]]) if channels.shape[2] > 1 else rgb[..., 1:2]
@@ -90,8 +97,3 @@ class Given:
             return planes.reshape(self.picture.shape).to(self.picture)
         array = np.ascontiguousarray(changed).reshape(self.array.shape)
         return Image.fromarray(array) if isinstance(self.picture, Image.Image) else array
-
-# %% ../nbs/pictures.ipynb #5d8eb2f1
-def as_image(picture: Picture) -> Tensor:  # (3, H, W)
-    "Any picture as float32 RGB in 0..1."
-    return Given(picture).images[0]

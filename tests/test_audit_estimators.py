@@ -124,3 +124,48 @@ def test_denoising_a_window_changes_nothing_within_its_bounds(denoiser, margin):
     part = SelfTuning(denoiser, margin=margin, bounds=([192.5, -9], [280, 99]))(noisy)
     assert torch.allclose(part[..., 192:281], whole[..., 192:281], rtol=0, atol=1e-6)
     assert part[..., :96].equal(noisy[..., :96]) and part[..., 380:].equal(noisy[..., 380:])
+
+
+@pytest.mark.parametrize(
+    ("grid", "cell_of"),
+    [
+        ("centred", lambda x, w: (x - 1.5) / 4),
+        ("msra", lambda x, w: x / 4),
+        ("udp", lambda x, w: x * (w / 4 - 1) / (w - 1)),
+    ],
+)
+def test_perfect_heatmaps_give_perfect_joints_on_each_grid(tmp_path, grid, cell_of):
+    x, y = 141.3, 60.8
+    across, down = (
+        np.exp(-((np.arange(w // 4) - cell_of(at, w)) ** 2) / 8) for at, w in [(x, 192), (y, 256)]
+    )
+    heatmaps = np.tile(np.outer(down, across), (1, 3, 1, 1))
+    estimator = load_onnx(write_onnx(tmp_path, [1, 3, 256, 192], {"grid": grid}, constant=heatmaps))
+    points, _ = estimator(torch.zeros(1, 3, 256, 192))
+    assert (points[0, 0] * 128 + torch.tensor([95.5, 127.5])).tolist() == pytest.approx(
+        [x, y], abs=0.01
+    )
+
+    unstated = load_onnx(write_onnx(tmp_path, [1, 3, 256, 192], {}, constant=heatmaps))
+    with pytest.raises(InputError, match="state their `grid`"):
+        unstated(torch.zeros(1, 3, 256, 192))
+
+
+def test_an_export_from_before_grids_were_stated_is_centred(tmp_path, ours):
+    export_onnx(ours, path := tmp_path / "pose.onnx")
+    model = onnx.load(path)
+    usage = json.loads(model.metadata_props[0].value)
+    del usage["grid"]
+    helper.set_model_props(model, {"noisepose": json.dumps(usage)})
+    onnx.save(model, path)
+    assert load_onnx(path).grid == "centred"
+
+
+def test_external_weights_are_in_the_fingerprint(tmp_path):
+    path = write_onnx(tmp_path, [1, 3, 16, 12], {}, constant=np.ones((1, 3, 16, 12)))
+    outside = {"location": "weights.bin", "size_threshold": 0, "convert_attribute": True}
+    onnx.save(onnx.load(path), path, save_as_external_data=True, **outside)
+    before = load_onnx(path).fingerprint
+    assert load_onnx(path).fingerprint == before
+    (tmp_path / "weights.bin").write_bytes(np.zeros((3, 16, 12), np.float32).tobytes())
+    assert load_onnx(path).fingerprint != before

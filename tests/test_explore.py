@@ -70,7 +70,8 @@ def test_regions_are_drawn_only_where_they_were_calibrated(estimator, shared):
     assert regions(explorer) == (len(estimator.skeleton.joints), "")
     explorer.denoiser.label = "Blur"
     assert regions(explorer) == (0, "Don't know: the regions were calibrated without a denoiser.")
-    assert "no calibration" in regions(PhotoExplorer(photo, estimator))[1]
+    other = Path(__file__).parent / "stored/estimator.safetensors"
+    assert "no calibration" in regions(PhotoExplorer(photo, other))[1]
 
 
 def test_a_person_too_small_for_the_calibration_is_not_known(explorer):

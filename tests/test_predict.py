@@ -11,6 +11,7 @@ from noisepose.data.figures import draw_figure
 from noisepose.data.load import load_people
 from noisepose.evaluation.estimator import Estimator
 from noisepose.evaluation.locate import locate
+from noisepose.evaluation.onnx_files import export_onnx
 from noisepose.evaluation.scores import pckh
 from noisepose.images import read_pixels
 from noisepose.pose.boxes import joint_boxes
@@ -18,6 +19,7 @@ from noisepose.uncertainty.calibration import SHIPPED_CALIBRATION
 from noisepose.units import to_images
 
 PIXELS = draw_figure(0, 1)[0][:, 8:88]
+STORED, DOTS = (Path(__file__).parent / n for n in ("stored/estimator.safetensors", "dots.py"))
 
 
 def predict(capsys, folder, *arguments):
@@ -37,7 +39,9 @@ def test_a_photo_gives_the_same_joints_however_it_is_saved(tmp_path, capsys):
     answers = predict(capsys, tmp_path, tmp_path / "in")
     assert [answer["people"] for answer in answers] == [answers[0]["people"]] * 4
     assert set(answers[0]["people"][0]["joints"]["left_wrist"]) == {"x", "y", "score", "radius"}
-    assert {str(file) for file in (tmp_path / "poses").iterdir()} == {a["overlay"] for a in answers}
+    assert {str(file) for file in (tmp_path / "poses").glob("*.png")} == {
+        a["overlay"] for a in answers
+    }
     assert len({answer["overlay"] for answer in answers}) == 4
 
 
@@ -108,3 +112,32 @@ def test_a_person_without_a_box_gets_no_regions(tmp_path, capsys):
     [boxed] = predict(capsys, tmp_path, photo, "--box=149,20,245,155")[0]["people"]
     assert "need the person's box" in unboxed["dont_know"] and unboxed["body"] is None
     assert boxed["dont_know"] is None
+
+
+def test_an_overlay_replaces_only_an_earlier_overlay(tmp_path, capsys):
+    Image.fromarray(PIXELS).save(photo := tmp_path / "a.png")
+    assert predict(capsys, tmp_path, photo) == predict(capsys, tmp_path, photo)
+    (mine := tmp_path / "poses/a.png.pose.png").write_bytes(b"retouched")
+    assert "is not as `noisepose predict` wrote it" in predict(capsys, tmp_path, photo)
+    assert mine.read_bytes() == b"retouched"
+
+
+def test_the_command_takes_an_export_and_a_function(tmp_path, capsys):
+    Image.fromarray(PIXELS).save(photo := tmp_path / "a.png")
+    export_onnx(Estimator.load(STORED), tmp_path / "pose.onnx")
+    ours, exported, whole, blind = (
+        predict(capsys, tmp_path, photo, "--model", model)[0]["people"]
+        for model in (STORED, tmp_path / "pose.onnx", f"{DOTS}:whole", f"{DOTS}:blind")
+    )
+    for name, joint in ours[0]["joints"].items():
+        assert exported[0]["joints"][name] == pytest.approx(joint, abs=0.02)
+    assert list(whole[0]["joints"]) == ["left_hand", "right_hand", "head"] and blind == []
+
+
+def test_twelve_bits_give_the_joints_of_eight_or_a_refusal(tmp_path, capsys):
+    Image.fromarray(grey := PIXELS[..., 1]).save(tmp_path / "a.png")
+    Image.fromarray(np.uint16(np.round(grey * (4095 / 255)))).save(tmp_path / "b.png")
+    assert "--bits 12" in predict(capsys, tmp_path, tmp_path / "b.png")
+    eight, twelve = predict(capsys, tmp_path, tmp_path / "a.png", tmp_path / "b.png", "--bits", 12)
+    necks = [answer["people"][0]["joints"]["neck"] for answer in (eight, twelve)]
+    assert necks[0] == pytest.approx(necks[1], abs=0.1)

@@ -93,13 +93,12 @@ def _denoise(given: Namespace) -> int:
 
 def _predict(given: Namespace) -> int:
     from noisepose.cli.predict import predict_files
-    from noisepose.evaluation.estimator import Estimator
-    from noisepose.uncertainty.calibration import SHIPPED_CALIBRATION, Calibration
+    from noisepose.runtime.hardware import keep_freed_memory
+    from noisepose.tracking.find import PoseFinder
 
-    estimator = Estimator.load(given.model) if given.model else Estimator.shipped()
-    file = given.calibration or (None if given.model else SHIPPED_CALIBRATION)
-    regions = Calibration.load(file, estimator) if file else None, given.coverage
-    found = predict_files(given.images, estimator, given.out, given.box, *regions)
+    keep_freed_memory()
+    finder = PoseFinder.open(given.model, given.denoiser, given.calibration, given.coverage)
+    found = predict_files(given.images, finder, given.out, given.box, given.bits)
     print(json.dumps(found, indent=1))
     return 0
 
@@ -244,7 +243,14 @@ def parser() -> ArgumentParser:
         metavar="L,T,R,B",
         help="around a person, in pixels; may be repeated (default: the whole photo)",
     )
-    add("--model", type=_path, metavar="M", help="a checkpoint (default: the shipped model)")
+    add(
+        "--model",
+        default="shipped",
+        metavar="M",
+        help="a checkpoint, an ONNX file or file.py:name (default: shipped)",
+    )
+    add("--denoiser", metavar="NAME", help="before the model: bm3d, blur, weights or file.py:name")
+    add("--bits", type=_count, metavar="N", help="the depth of 16-bit photos, such as 12")
     add("--calibration", type=_path, metavar="FILE", help="that model's, as an audit writes it")
     add(
         "--coverage",

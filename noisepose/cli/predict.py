@@ -10,68 +10,20 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from numpy.typing import NDArray
-
 from ..errors import InputError
-from ..evaluation.estimator import Estimator
-from ..evaluation.locate import Located, locate
-from ..files import write_atomically
 from ..images import list_images, read_pixels
-from ..pose.skeleton import Skeleton
-from ..report.overlays import draw_pose, draw_regions
-from ..uncertainty.calibration import Calibration, check_coverage
-from ..uncertainty.observations import Observations
-from ..uncertainty.regions import Regions
-from ..units import to_images, to_pixels
+from ..outputs import check_replaceable, writing_result
+from ..tracking.find import PoseFinder
+from ..units import to_images
 
 # %% auto #0
-__all__ = ['DRAWN_FROM', 'OVERLAY', 'UNBOXED', 'UNCALIBRATED', 'draw_located', 'predict_files']
+__all__ = ['OVERLAY', 'predict_files']
 
 # %% ../../nbs/cli/predict.ipynb #199f88e7
-DRAWN_FROM = 0.2  # joints of lower confidence are listed, but not drawn
 OVERLAY = ".pose.png"
 
-# %% ../../nbs/cli/predict.ipynb #5b8947d5
-def draw_located(
-    axes: Axes,
-    pixels: NDArray[Any],
-    located: Located,
-    skeleton: Skeleton,
-    regions: Regions | None = None,
-) -> None:
-    "The picture, with each person's confident joints and all their regions."
-    axes.imshow(pixels)
-    axes.axis("off")
-    if regions:
-        draw_regions(axes, skeleton, regions)
-    for joints, confidence in zip(located.joints, located.confidence, strict=True):
-        draw_pose(axes, skeleton, joints, confidence >= DRAWN_FROM)
 
-# %% ../../nbs/cli/predict.ipynb #2fa9d76a
-UNBOXED = "regions need the person's box"
-UNCALIBRATED = "this model has no calibration; an audit of it writes one"
-
-
-def _person(located: Located, regions: Regions, row: int, skeleton: Skeleton) -> dict[str, Any]:
-    numbers = np.c_[located.joints[row], located.confidence[row], regions.radii[row]].tolist()
-    outline = regions.outline(row)
-    return {
-        "box": located.boxes[row].tolist(),
-        "joints": {
-            name: {"x": round(x, 2), "y": round(y, 2), "score": round(score, 3)}
-            | {"radius": round(radius, 2) if np.isfinite(radius) else None}
-            for name, (x, y, score, radius) in zip(skeleton.joints, numbers, strict=True)
-        },
-        "body": None if outline is None else outline.round(2).tolist(),
-        "coverage": regions.coverage,
-        "dont_know": str(regions.doubts[row]) or None,
-    }
-
-
-def _photos(paths: Sequence[Path]) -> list[Path]:
+def _photos(paths: Sequence[Path], bits: int | None) -> list[Path]:
     photos = []
     for path in paths:
         found = (
@@ -83,43 +35,36 @@ def _photos(paths: Sequence[Path]) -> list[Path]:
             raise InputError(f"{path} holds no images.")
         photos += found
     for photo in photos:  # a bad file is named before anything is written
-        read_pixels(photo)
+        read_pixels(photo, bits=bits)
     return photos
 
-# %% ../../nbs/cli/predict.ipynb #0ab1cbe6
+
+def _overlays(photos: Sequence[Path], folder: Path) -> list[Path]:
+    "A name for each drawing, numbered where photos in different folders share theirs."
+    uses, names = Counter[str](), []
+    for photo in photos:
+        uses[key := photo.name.casefold()] += 1
+        names.append(photo.name if uses[key] == 1 else f"{photo.name}.{uses[key]}")
+    return [folder / f"{name}{OVERLAY}" for name in names]
+
+# %% ../../nbs/cli/predict.ipynb #5b8947d5
 def predict_files(
     paths: Sequence[Path],  # photos, or folders of them
-    estimator: Estimator,
-    overlays: Path,  # the folder for the drawings
+    finder: PoseFinder,
+    folder: Path,  # for the drawings
     boxes: Sequence[Sequence[float]] | None = None,  # the same in every photo
-    calibration: Calibration | None = None,  # the estimator's own
-    coverage: float = 90,  # of the regions, in percent
+    bits: int | None = None,  # the depth of 16-bit photos
 ) -> list[dict[str, Any]]:
     "For each photo, turned upright: its people, their regions and the path of their drawing."
-    check_coverage(coverage)
-    answers, names = [], Counter[str]()
-    for photo in _photos(paths):
-        image = to_images(read_pixels(photo))[0]
-        located = locate(estimator, image, boxes)
-        if not np.isfinite(located.joints).all():
-            raise InputError(f"The model's heatmaps for {photo} are not finite.")
-        regions = None
-        if calibration and boxes is not None:  # it was calibrated on people who fill their box
-            regions = calibration.regions(Observations.of(located, image), coverage)
-        names[photo.name.casefold()] += 1  # photos of one name, in different folders
-        repeat = names[photo.name.casefold()]
-        overlay = overlays / f"{photo.name}{f'.{repeat}' * (repeat > 1)}{OVERLAY}"
-
-        height, width = (max(6 * side / max(image.shape[1:]), 0.1) for side in image.shape[1:])
-        figure = Figure(figsize=(width, height))
-        axes = figure.add_axes((0, 0, 1, 1))
-        draw_located(axes, to_pixels(image), located, estimator.skeleton, regions)
-        with write_atomically(overlay) as draft:
-            figure.savefig(draft, dpi=150)
-        why = UNBOXED if calibration else UNCALIBRATED
-        regions = regions or Regions.unknown(located.joints, coverage, why)
-        people = [
-            _person(located, regions, row, estimator.skeleton) for row in range(len(located.boxes))
-        ]
-        answers.append({"image": str(photo), "overlay": str(overlay), "people": people})
+    photos = _photos(paths, bits)
+    check_replaceable(overlays := _overlays(photos, folder), "predict")
+    answers = []
+    for photo, overlay in zip(photos, overlays, strict=True):
+        try:
+            poses = finder(to_images(read_pixels(photo, bits=bits))[0], boxes)
+        except InputError as error:
+            raise InputError(f"{photo}: {error}") from error
+        with writing_result(overlay, "predict") as draft:
+            draft.write_bytes(poses.plot().render(dpi=150))
+        answers.append({"image": str(photo), "overlay": str(overlay), "people": poses.to_json()})
     return answers

@@ -5,25 +5,20 @@
 # %% ../../nbs/explore/photo.ipynb #34a1cabf
 from __future__ import annotations
 
-import atexit
-import gc
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from ..denoisers.blur import Blur
-from ..denoisers.bm3d import BM3D
-from ..denoisers.interface import Denoiser
 from ..errors import InputError
-from ..evaluation.estimator import Estimator
+from ..evaluation.loading import Model
+from ..evaluation.parts import Named, open_denoiser, open_noise
 from .live import Explorer
 from .picture import Photo, draw_flow
 from ..images import ENDINGS, list_images
-from ..noise.draws import Noise
-from ..noise.gaussian import GDiv, GId
 from ..report.curves import Chart
+from ..tracking.find import PoseFinder
 from ..uncertainty.calibration import Calibration
 
 # %% auto #0
@@ -67,25 +62,25 @@ class PhotoExplorer(Explorer):
     def __init__(
         self,
         photos: str | Path | None = None,  # a file or a folder; by default a portrait
-        estimator: Estimator | None = None,  # by default the shipped model
-        calibration: Calibration | None = None,  # that estimator's, for its regions
-        noises: Mapping[str, Noise] | None = None,  # more to choose from, by name
-        denoisers: Mapping[str, Denoiser] | None = None,  # likewise
+        estimator: Model | None = None,  # as for `noisepose.predict`; by default the shipped model
+        calibration: Calibration | str | Path | None = None,  # that estimator's, for its regions
+        noises: Mapping[str, Named] | None = None,  # more to choose from, by their buttons' labels
+        denoisers: Mapping[str, Named] | None = None,  # likewise
     ) -> None:
         super().__init__()
-        self.estimator = estimator or Estimator.shipped()
-        self.calibration = calibration or (
-            None if estimator else Calibration.shipped(self.estimator)
-        )
+        self.finder = PoseFinder.open(estimator or "shipped", calibration=calibration)
         self._photos: dict[str, Path | Photo] = (
             {**_files(Path(photos).expanduser())} if photos else {"Grace Hopper": Photo.portrait()}
         )
         self._photo: Photo | None = None
-        ours = {"None": None, "Blur": Blur(), "BM3D": BM3D("quality")}
+        noises = {"G-div": "g-div", "G-id": "g-id", **(noises or {})}
+        denoisers = {"Blur": "blur", "BM3D": "bm3d", **(denoisers or {})}
+        disturb = {label: open_noise(name)[0] for label, name in noises.items()}
+        clean = {label: open_denoiser(name)[0] for label, name in denoisers.items()}
         # BM3D loads or compiles its kernels now, rather than at the first click.
-        draw_flow(Photo.portrait(), self.estimator, GDiv(), 0.2, ours["BM3D"])
-        gc.freeze()  # or some pictures wait while all of torch is searched for garbage
-        atexit.register(gc.unfreeze)  # Triton reports what is still frozen as a leak
+        draw_flow(
+            Photo.portrait(), replace(self.finder, denoiser=clean["BM3D"]), disturb["G-div"], 0.2
+        )
 
         wide = {"width": "340px"}
         self.choice = ipywidgets.Dropdown(options=[*self._photos], description="Photo", layout=wide)
@@ -94,8 +89,8 @@ class PhotoExplorer(Explorer):
         self.sigma = ipywidgets.FloatSlider(
             0.2, max=0.8, step=0.05, description="Sigma", layout=wide
         )
-        self.noise = _buttons("Noise", {"G-div": GDiv(), "G-id": GId(), **(noises or {})})
-        self.denoiser = _buttons("Denoiser", {**ours, **(denoisers or {})})
+        self.noise = _buttons("Noise", disturb)
+        self.denoiser = _buttons("Denoiser", {"None": None, **clean})
         lines = [
             [self.choice, self.upload],
             [self.across, self.down],
@@ -115,8 +110,8 @@ class PhotoExplorer(Explorer):
         assert self._photo
         (left, right), (top, bottom) = self.across.value, self.down.value
         photo = replace(self._photo, box=(left, top, right, bottom))
-        noise, sigma, denoiser = self.noise.value, self.sigma.value, self.denoiser.value
-        return draw_flow(photo, self.estimator, noise, sigma, denoiser, self.calibration)
+        finder = replace(self.finder, denoiser=self.denoiser.value)
+        return draw_flow(photo, finder, self.noise.value, self.sigma.value)
 
     def _follow(self, _: object) -> None:
         if self._photo:

@@ -15,24 +15,18 @@ from matplotlib.cbook import get_sample_data
 from matplotlib.patches import Rectangle
 from numpy.typing import NDArray
 
-from ..cli.predict import UNCALIBRATED, draw_located
-from ..denoisers.interface import Denoiser, denoise
-from ..denoisers.self_tuning import SelfTuning
 from ..errors import InputError
-from ..evaluation.estimator import Estimator
-from ..evaluation.locate import locate
+from ..evaluation.reading import Squares
 from ..images import read_pixels
 from ..noise.draws import Noise, add_noise, generator_for
 from ..pose.boxes import box_crop
 from ..report.curves import Chart
 from ..report.overlays import add_side_legend, draw_regions
-from ..uncertainty.calibration import Calibration
-from ..uncertainty.observations import Observations
-from ..uncertainty.regions import Regions
+from ..tracking.find import PoseFinder
 from ..units import to_images, to_pixels
 
 # %% auto #0
-__all__ = ['KEPT', 'SHOWN', 'COVERAGE', 'Photo', 'draw_flow']
+__all__ = ['KEPT', 'SHOWN', 'Photo', 'draw_flow']
 
 # %% ../../nbs/explore/picture.ipynb #69f53499
 KEPT, SHOWN = 2048, 256  # pixels on the longer side: of a photo in memory, and of its close-up
@@ -74,29 +68,12 @@ class Photo:
         part = _shrunk(self.pixels[start[1] : end[1], start[0] : end[0]], SHOWN)
         return part, ((corners - start) * part.shape[1::-1] / (end - start) - 0.5).ravel()
 
-# %% ../../nbs/explore/picture.ipynb #f8336e76
-COVERAGE = 90  # of the regions, in percent
-
-
-def draw_flow(
-    photo: Photo,
-    estimator: Estimator,
-    noise: Noise,
-    sigma: float,
-    denoiser: Denoiser | None = None,  # it is told the noise that is estimated in the photo
-    calibration: Calibration | None = None,  # the estimator's own
-) -> Chart:
+# %% ../../nbs/explore/picture.ipynb #368d4d3e
+def draw_flow(photo: Photo, finder: PoseFinder, noise: Noise, sigma: float) -> Chart:
     "The noisy photo, the heatmaps, the joints on what the network was given, and their regions."
     pixels, box = photo.close_up()
-    seen = noisy = add_noise(noise, to_images(pixels), sigma, generator_for("explore"))
-    if denoiser is not None:
-        [seen] = denoise(SelfTuning(denoiser), noisy, [0])
-    located = locate(estimator, seen[0], [box])
-    if calibration and denoiser is None:
-        regions = calibration.regions(Observations.of(located, noisy[0]), COVERAGE)
-    else:
-        why = "the regions were calibrated without a denoiser" if calibration else UNCALIBRATED
-        regions = Regions.unknown(located.joints, COVERAGE, why)
+    noisy = add_noise(noise, to_images(pixels), sigma, generator_for("explore"))
+    poses = finder(noisy[0], [box])
 
     chart = Chart(figsize=(10.4, 3.5))
     panels = [chart.add_axes((i / 4 + 0.002, 0.17, 0.246, 0.74)) for i in range(4)]
@@ -109,17 +86,26 @@ def draw_flow(
     dimmed = (pixels.mean(2, keepdims=True) * (140 / np.iinfo(pixels.dtype).max)).repeat(3, 2)
     for axes in (maps, discs):
         axes.imshow(dimmed.astype(np.uint8))
-    (x, y), side = box_crop(box)
-    square = x - side / 2, x + side / 2, y + side / 2, y - side / 2
-    heat = located.heatmaps[0].amax(0).numpy()
-    maps.imshow(heat, cmap="magma", vmin=0, vmax=1, alpha=0.75, extent=square)
+    if (reading := finder.estimator.reading) and poses.heatmaps is not None:
+        square = Squares.around(box[None])
+        half = square.crop_sides(reading)[0] * np.array(reading.shape) / reading.crop_size / 2
+        (left, top), (right, bottom) = square.centre[0] - half, square.centre[0] + half
+        heat = poses.heatmaps[0].amax(0).numpy()
+        maps.imshow(
+            heat, cmap="magma", vmin=0, vmax=1, alpha=0.75, extent=(left, right, bottom, top)
+        )
 
-    draw_located(joints, to_pixels(seen[0]), located, estimator.skeleton)
-    draw_regions(discs, estimator.skeleton, regions, width=1.2)
-    if why := regions.doubts[0]:
+    poses.draw(joints, regions=False)
+    draw_regions(discs, poses.skeleton, poses.regions, width=1.2)
+    if why := poses.regions.doubts[0]:
         chart.text(0.5, 0.11, f"Don't know: {why}.", ha="center", fontsize=11)
 
-    titles = f"Noise of sigma {sigma:g}", "Heatmaps", "Confident joints", f"{COVERAGE}% regions"
+    titles = (
+        f"Noise of sigma {sigma:g}",
+        "No heatmaps" if poses.heatmaps is None else "Heatmaps",
+        "Confident joints",
+        f"{finder.coverage:g}% regions",
+    )
     for axes, title in zip(panels, titles, strict=True):
         axes.set(xlim=(-0.5, pixels.shape[1] - 0.5), ylim=(pixels.shape[0] - 0.5, -0.5))
         axes.set_title(title, y=1)

@@ -66,9 +66,9 @@ class Chart(Figure):
             self.savefig(stream, format=kind, dpi=dpi, metadata=undated)
             return stream.getvalue()
 
-    def save(self, path: Path) -> None:
-        "Write a `.png` or `.pdf` file."
-        with write_atomically(path) as draft:
+    def save(self, path: str | Path) -> None:
+        "Write a file in the format that its ending names, such as `.png` or `.pdf`."
+        with write_atomically(path := Path(path)) as draft:
             draft.write_bytes(self.render(path.suffix[1:]))
 
     def _repr_png_(self) -> bytes:

@@ -80,6 +80,8 @@ def draw_regions(ax: Axes, skeleton: Skeleton, regions: Regions, width: float = 
     for person, (joints, radii) in enumerate(zip(regions.joints, regions.radii, strict=True)):
         if (outline := regions.outline(person)) is not None:
             ax.add_artist(Polygon(outline, color="#f0e442", **line))
+        if np.isnan(joints).all():  # nobody was found in this box
+            continue
         if not regions.answered[person].any():
             x, y = np.nanmean(joints, axis=0)
             ax.text(x, y, "don't know", fontsize=14, **text)
@@ -88,7 +90,7 @@ def draw_regions(ax: Axes, skeleton: Skeleton, regions: Regions, width: float = 
             if np.isfinite(radius):
                 look = {key: STYLES[_side(name)][key] for key in ("color", "linestyle")}
                 ax.add_artist(Circle((x, y), radius, **line, **look))
-            else:
+            elif np.isfinite(x):
                 ax.text(x, y, "?", fontsize=14, **text)
 
 # %% ../../nbs/report/overlays.ipynb #cf32eb4a
