@@ -56,6 +56,17 @@ def _as_array(picture: Picture, bits: int | None) -> NDArray[Any]:  # (H, W), or
     return picture
 
 # %% ../nbs/pictures.ipynb #e53d82b4
+def _check_scale(images: Tensor) -> None:
+    check_images(images)
+    blocks = [max(1, side // 32) for side in images.shape[2:]]
+    low, high = torch.nn.functional.adaptive_avg_pool2d(images, (blocks[0], blocks[1])).aminmax()
+    if low < -0.15 or high > 1.15:
+        raise InputError(
+            f"A picture of floats must be on the scale 0..1, but this one runs from "
+            f"{images.min():g} to {images.max():g}. Undo any scaling or normalising first."
+        )
+
+# %% ../nbs/pictures.ipynb #6b146b70
 class Given:
     "A picture as an image for the package, and the way back to its own kind."
 
@@ -68,7 +79,7 @@ class Given:
         rgb = channels[..., :3] if channels.shape[2] > 1 else channels.repeat(3, 2)
         if rgb.dtype.kind == "f":
             self.images = torch.from_numpy(np.array(rgb, np.float32))[None].permute(0, 3, 1, 2)
-            check_images(self.images)
+            _check_scale(self.images)
         elif rgb.dtype == np.uint8 or isinstance(picture, str | PathLike):
             self.images = to_images(rgb)
         elif rgb.dtype.kind == "u" and rgb.itemsize == 2:

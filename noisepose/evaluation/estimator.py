@@ -148,7 +148,8 @@ class Estimator:
         if not build and not stated:
             raise InputError(f"{path} holds a network of your own. Pass its class as `build`.")
         try:
-            network = build(len(skeleton.joints)) if build else _built_in(**stated)
+            with torch.random.fork_rng(devices=[]):  # the caller's random numbers stay as they are
+                network = build(len(skeleton.joints)) if build else _built_in(**stated)
             network.load_state_dict(tensors)
         except Exception as error:  # `build` can raise anything
             what = "the network from `build`" if build else "the network that it names"
