@@ -100,7 +100,7 @@ def test_a_damaged_memo_is_redone(people, tmp_path):
         b"null",
         b"\xff",
         whole[:99],
-        whole.replace(b", 64, 1]", b", 65, 1]"),
+        whole.replace(b", 64, 1,", b", 65, 1,"),
     ):
         assert content != whole
         memo.write_bytes(content)

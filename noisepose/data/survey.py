@@ -10,7 +10,7 @@ import json
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -37,6 +37,9 @@ class Survey:
     digests: dict[str, str]  # SHA-256 of each readable file
     sizes: dict[str, tuple[int, int]]  # width and height of each readable file
     faults: dict[str, str]  # what is wrong with each faulty frame
+    whites: dict[str, int] = field(
+        default_factory=dict
+    )  # of the files that are stretched to 16 bits
 
     def sound(self, people: People, skip: bool) -> People:
         "The people whose frames are sound. Others are an error, unless `skip`."
@@ -56,8 +59,8 @@ class Survey:
                 digest.update(array.astype("<f4").tobytes())
         if people.upright or people.skeleton.twins:
             digest.update(json.dumps([bool(people.upright), people.skeleton.twins]).encode())
-        if people.bits not in (None, 16):
-            digest.update(f"{people.bits} bits".encode())
+        if any(whites := [self.whites.get(name) for name in names]):
+            digest.update(json.dumps(whites).encode())
         return digest.hexdigest()
 
     def describe(self, people: People, others: Sequence[str] = ()) -> str:
@@ -74,7 +77,7 @@ class Survey:
         return "\nMend them, or skip them with `--set skip_bad_frames=true`."
 
 # %% ../../nbs/data/survey.ipynb #b70bdd2e
-MEMO_VERSION = 3
+MEMO_VERSION = 4
 
 # %% ../../nbs/data/survey.ipynb #20ce53ea
 def _stamp(path: str, bits: int | None) -> str:
@@ -90,7 +93,7 @@ def _checksum(frames: dict[str, list[Any]]) -> str:
 
 
 def _recall(memo: Path | None) -> dict[str, list[Any]]:
-    "Each path's stamp, digest, width, height and orientation; nothing if the memo is damaged."
+    "Each path's stamp, digest, width, height, orientation and white; nothing if it is damaged."
     try:
         stored = json.loads(memo.read_bytes()) if memo else {}
         frames = stored["frames"]
@@ -111,7 +114,8 @@ def _examine(path: str, bits: int | None) -> list[Any] | str:
         pixels, storage = read_with_storage(Path(path), upright=False, bits=bits)
     except InputError as error:
         return str(error).removeprefix(f"Cannot read {Path(path)}: ").removesuffix(".")
-    return [stamp, digest(Path(path)), *pixels.shape[1::-1], storage.orientation]
+    height, width, _ = pixels.shape
+    return [stamp, digest(Path(path)), width, height, storage.orientation, storage.white]
 
 
 def _examine_all(paths: list[str], bits: int | None) -> list[list[Any] | str]:
@@ -171,11 +175,13 @@ def survey(
                 known[paths[name]] = result
         if memo and len(faults) < len(stale):
             _remember(memo, known)
-    digests, sizes = {}, {}
+    digests, sizes, whites = {}, {}, {}
     for name in [name for name in paths if name not in faults]:
-        _, digests[name], width, height, orientation = known[paths[name]]
+        _, digests[name], width, height, orientation, white = known[paths[name]]
+        if white not in (255, 65535):
+            whites[name] = white
         sizes[name], fault = _as_labelled(people, name, (width, height), orientation)
         if fault:
             faults[name] = fault
     sound = people[~np.isin(people.frame, list(faults))]
-    return Survey(digests, sizes, faults | contradictions(sound, sizes))
+    return Survey(digests, sizes, faults | contradictions(sound, sizes), whites)
