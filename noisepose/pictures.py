@@ -17,7 +17,7 @@ from torch import Tensor
 
 from .errors import InputError
 from .images import check_bits, full_range, read_pixels
-from .units import check_images, to_images, to_pixels
+from .units import to_images, to_pixels
 
 # %% auto #0
 __all__ = ['Picture', 'Given']
@@ -57,13 +57,11 @@ def _as_array(picture: Picture, bits: int | None) -> NDArray[Any]:  # (H, W), or
 
 # %% ../nbs/pictures.ipynb #e53d82b4
 def _check_scale(images: Tensor) -> None:
-    check_images(images)
-    blocks = [max(1, side // 32) for side in images.shape[2:]]
-    low, high = torch.nn.functional.adaptive_avg_pool2d(images, (blocks[0], blocks[1])).aminmax()
-    if low < -0.15 or high > 1.15:
+    low, high = images.min(), images.max()
+    if not -0.2 <= low <= high <= 1.2:
         raise InputError(
-            f"A picture of floats must be on the scale 0..1, but this one runs from "
-            f"{images.min():g} to {images.max():g}. Undo any scaling or normalising first."
+            f"A picture of floats must be on the scale 0..1, but this one runs from {low:g} to "
+            f"{high:g}. Undo any scaling or normalising, and clip any noise that you added."
         )
 
 # %% ../nbs/pictures.ipynb #6b146b70

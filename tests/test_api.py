@@ -51,8 +51,8 @@ def test_every_kind_of_picture_gives_the_same_and_comes_back_as_it_came(picture)
     assert np.allclose(noisepose.predict(picture, [BOX]).joints, wanted, atol=0.01)
     for changed in (noisepose.add_noise(picture, 0.1), noisepose.denoise(picture, 0.1, "blur")):
         assert type(changed) is type(picture)
-        for trait in ("shape", "dtype", "mode"):
-            assert getattr(changed, trait, None) == getattr(picture, trait, None)
+        for trait in ("mode", "size") if isinstance(picture, Image.Image) else ("shape", "dtype"):
+            assert getattr(changed, trait) == getattr(picture, trait)
 
 
 def test_a_file_and_its_pil_image_are_both_turned_upright(tmp_path):
