@@ -27,7 +27,6 @@ from ..evaluation.estimator import Estimator, marks
 from ..evaluation.own import FrameEstimator
 from ..evaluation.parts import open_denoiser, open_noise
 from ..evaluation.predictions import Predictions
-from ..evaluation.provenance import provenance
 from ..evaluation.sweep import Cells, PoseSetup, sweep_into
 from ..files import write_atomically
 from ..jobs.keys import key_of, versions_of
@@ -35,6 +34,7 @@ from ..jobs.plugins import is_plugin
 from ..jobs.store import Store
 from ..noise import estimate
 from ..pose.matching import MISSED, match_joints, match_people
+from ..runtime.hardware import provenance
 
 # %% auto #0
 __all__ = ['TUNED', 'Cell', 'Entry', 'Audit']

@@ -10,7 +10,9 @@ import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from functools import cache
+from importlib.metadata import version
 from itertools import chain
 
 import torch
@@ -18,7 +20,8 @@ from cpuinfo import get_cpu_info
 from joblib import cpu_count
 
 # %% auto #0
-__all__ = ['default_device', 'device_of', 'visible_gpus', 'with_threads', 'cores', 'describe_hardware', 'keep_freed_memory']
+__all__ = ['default_device', 'device_of', 'visible_gpus', 'with_threads', 'cores', 'describe_hardware', 'provenance',
+           'keep_freed_memory']
 
 # %% ../../nbs/runtime/hardware.ipynb #7aa7dc75
 def default_device() -> torch.device:
@@ -62,6 +65,17 @@ def describe_hardware() -> str:
     vectors = torch.backends.cpu.get_cpu_capability()
     processor = f"{cores()} cores of {info.get('brand_raw', platform.machine())} ({vectors})"
     return ", ".join([processor, *gpus])
+
+# %% ../../nbs/runtime/hardware.ipynb #48d52d81
+def provenance() -> dict[str, str]:
+    "The facts about this run that its arguments do not hold."
+    libraries = ("noisepose", "torch", "numpy", "numba", "onnxruntime", "papermill")
+    return {
+        "Date": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
+        "Started on": describe_hardware(),
+        "Python": platform.python_version(),
+        **{library: version(library) for library in libraries},
+    }
 
 # %% ../../nbs/runtime/hardware.ipynb #7e614a9d
 def keep_freed_memory() -> None:

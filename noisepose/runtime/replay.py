@@ -12,10 +12,12 @@ import torch
 from torch import Tensor
 
 # %% auto #0
-__all__ = ['REHEARSALS', 'Replayed']
+__all__ = ['WARM_UP_CALLS', 'Replayed']
 
 # %% ../../nbs/runtime/replay.ipynb #3886d6eb
-REHEARSALS = 3  # ordinary calls before recording, in which libraries choose kernels and make state
+WARM_UP_CALLS = (
+    3  # ordinary calls before recording, in which libraries choose kernels and make state
+)
 
 # %% ../../nbs/runtime/replay.ipynb #358001fe
 class Replayed:
@@ -31,8 +33,8 @@ class Replayed:
     def __call__(self, *tensors: Tensor) -> Tensor:
         shapes = tuple(tensor.shape for tensor in tensors)
         self.calls[shapes] += 1
-        if self.calls[shapes] <= REHEARSALS:
-            return self._rehearse(tensors)
+        if self.calls[shapes] <= WARM_UP_CALLS:
+            return self._warm_up(tensors)
         if shapes not in self.graphs:
             self.graphs[shapes] = self._record(tensors)
         graph, inputs, output = self.graphs[shapes]
@@ -41,7 +43,7 @@ class Replayed:
         graph.replay()
         return output.clone()  # the next replay overwrites it
 
-    def _rehearse(self, tensors: Sequence[Tensor]) -> Tensor:
+    def _warm_up(self, tensors: Sequence[Tensor]) -> Tensor:
         inputs = [tensor.to(self.device) for tensor in tensors]
         self.stream.wait_stream(main := torch.cuda.current_stream(self.device))
         with torch.cuda.stream(self.stream):

@@ -18,10 +18,10 @@ from ..errors import InputError, unknown
 from ..evaluation.arguments import listed, read_sigmas
 from ..evaluation.parts import Part
 from ..evaluation.predictions import Predictions
-from ..evaluation.provenance import provenance
 from ..evaluation.scores import Scorer, median_pose
 from ..jobs.plugins import is_plugin, resolve
 from ..jobs.store import Store
+from ..runtime.hardware import provenance
 from .artefacts import Recipe, with_needs
 from .cells import Trial, measure
 from .dataset import open_dataset
