@@ -23,8 +23,8 @@ from noisepose.study.figures import compare, figure, figures_for
 from noisepose.study.record import Record
 from noisepose.study.report import write_report
 from noisepose.study.results import Results, cautions, missing
-from noisepose.study.rows import BLOCKS, PRINTED_SIGMAS, PUBLISHED, SIGMAS, TABLE_ROWS, Row
-from noisepose.study.table import Cell, table1_latex, tabulate
+from noisepose.study.rows import PRINTED_SIGMAS, PUBLISHED, SIGMAS, TABLE_BLOCKS, TABLE_ROWS, Row
+from noisepose.study.table import TableCell, table1_latex, tabulate
 
 HOLDS, FAILS, OPEN = Support
 
@@ -171,7 +171,7 @@ def test_a_figure_draws_the_scores_and_names_the_placement():
     ],
 )
 def test_a_cell_is_coloured_by_its_printed_value(draws, standing, clear):
-    cell = Cell(Score(np.array(draws, float)), Score(np.full(3, 50.0)), collapsed=False)
+    cell = TableCell(Score(np.array(draws, float)), Score(np.full(3, 50.0)), collapsed=False)
     assert (cell.standing, cell.clear) == (standing, clear)
 
 
@@ -296,7 +296,7 @@ def test_each_row_meets_its_own_control():
     assert (
         expected | {"self-tuned": "control", "net": "1", "net-noisy": "net"}
     ).items() <= found.items()
-    lines = {line.row.name: line for _, lines in tabulate(results, BLOCKS) for line in lines}
+    lines = {line.row.name: line for _, lines in tabulate(results, TABLE_BLOCKS) for line in lines}
     gap = results.curves["12"][0.4] - results.curves["control"][0.4]
     assert lines["12"].cells[0].gap.interval == gap.interval and not lines["24"].cells[0].standing
 

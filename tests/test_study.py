@@ -22,9 +22,9 @@ from noisepose.jobs.keys import key_of
 from noisepose.jobs.store import Checkpoint
 from noisepose.noise.camera import CameraNoise
 from noisepose.study.design import Design
-from noisepose.study.plan import Plan
 from noisepose.study.profiles import profile_settings
 from noisepose.study.rows import STUDY_ROWS, Row
+from noisepose.study.run import Backlog
 from noisepose.study.settings import changed, flatten
 from noisepose.study.study import Study
 
@@ -197,12 +197,12 @@ def test_a_broken_sweep_goes_on_where_it_stopped(tmp_path, figures, together, mo
 
 def test_a_truncated_artefact_is_rebuilt(tmp_path, figures, together):
     again = study(shutil.copytree(together.out, tmp_path / "copy"), figures, "8,9,12")
-    assert not Plan.of(again).recipes
+    assert not Backlog.of(again).recipes
     trial = again.trial(12)
     for kind, key in [("model", trial.model.key), ("predictions", trial.key(0.3))]:
         file = next((again.store.root / kind / key).glob("*.safetensors"))
         file.write_bytes(file.read_bytes()[:100])
-    assert Plan.of(again).recipes == [trial.model]
+    assert Backlog.of(again).recipes == [trial.model]
     again.measure(12)
     assert stored(again.out) == stored(together.out)
     assert stored(again.out, "model") == stored(together.out, "model")
@@ -278,7 +278,9 @@ def test_rows_can_use_a_cameras_noise_and_a_denoiser_that_tunes_itself(tmp_path,
     )
     own = study(tmp_path, figures, f"1,{tmp_path}/rows.py:ROWS")
     assert [len(own.measure(row)) for row in ("1", "hardened", "auto")] == [2, 2, 2]
-    assert not Plan.of(study(tmp_path / "new", figures, f"{tmp_path}/rows.py:ROWS")).jobs[0].needs
+    assert (
+        not Backlog.of(study(tmp_path / "new", figures, f"{tmp_path}/rows.py:ROWS")).jobs[0].needs
+    )
     found = stored(tmp_path)
     assert found[own.trial("auto").key(0.3)] != found[own.trial(1).key(0.3)]
     assert own.trial("hardened").model.noise.load().noise == CameraNoise.load(Path(camera))
@@ -389,13 +391,13 @@ def own_row(folder, loss, body="objective.error(objective.heatmaps(network, batc
 )
 def test_a_faulty_loss_is_refused_before_any_work(tmp_path, figures, loss, body, cause):
     with pytest.raises(InputError, match=cause):
-        Plan.of(study(tmp_path, figures, own_row(tmp_path, loss, body)))
+        Backlog.of(study(tmp_path, figures, own_row(tmp_path, loss, body)))
     assert not stored(tmp_path, "model")
 
 
 def test_a_later_run_keeps_your_rows_while_they_are_valid(tmp_path, figures):
     mine = study(tmp_path, figures, own_row(tmp_path, "'mine.py:loss'"))
-    assert Plan.of(mine).recipes
+    assert Backlog.of(mine).recipes
     mine.measure("mine")
     (first := mine.record()).save(tmp_path)
     later = study(tmp_path, figures, "14")

@@ -20,10 +20,10 @@ from ..study.results import Results
 from ..study.rows import SIGMAS, is_own
 
 # %% auto #0
-__all__ = ['TableCells', 'RIVALS', 'STUDIES', 'seeds', 'placement', 'self_tuning', 'blind', 'answers', 'main']
+__all__ = ['Answers', 'RIVALS', 'STUDIES', 'seeds', 'placement', 'self_tuning', 'blind', 'answers', 'main']
 
 # %% ../../nbs/recipes/answers.ipynb #609b5ee8
-TableCells = Iterator[tuple[str, str, Score]]  # each with its row and its column
+Answers = Iterator[tuple[str, str, Score]]  # each with its row and its column
 
 
 def _mean(results: Results, row: str | int, sigmas: Sequence[float] = SIGMAS) -> Score:
@@ -37,7 +37,7 @@ def _lowest(scores: Iterable[Score]) -> Score:
     return min(scores, key=lambda score: score.value)
 
 # %% ../../nbs/recipes/answers.ipynb #4b3366e8
-def seeds(studies: Sequence[Results]) -> TableCells:
+def seeds(studies: Sequence[Results]) -> Answers:
     "Rows 1 and 14 under each seed."
     for seed, results in enumerate(studies):
         for row in (1, 14):
@@ -45,7 +45,7 @@ def seeds(studies: Sequence[Results]) -> TableCells:
                 yield f"Row {row}, seed {seed}", column, _mean(results, row, at)
 
 # %% ../../nbs/recipes/answers.ipynb #64410049
-def placement(results: Results) -> TableCells:
+def placement(results: Results) -> Answers:
     "Each denoiser in each place, and BM3D's lead taken apart."
     for sigma in (0, 0.15, 0.3, 0.7):
         column, told, at = f"Sigma {sigma:g}", max(sigma, 0.15), {}
@@ -66,7 +66,7 @@ def _chosen(results: Results, by: Results, rows: Sequence[str]) -> Score:
     return Score.mean([_mean(results, row, [sigma]) for sigma, row in best.items()])
 
 
-def self_tuning(results: Results, validation: Results) -> TableCells:
+def self_tuning(results: Results, validation: Results) -> Answers:
     "Each self-tuned denoiser against its fixed settings, and against a choice for each sigma."
     for denoiser, fixed in {"ffdnet": (2, 3, 4), "bm3d": (8, 9, 10)}.items():
         for noise, later in zip(TYPES, (0, 15), strict=True):  # G-id's rows come 15 later
@@ -89,7 +89,7 @@ RIVALS = {  # each of the paper's models, by its rows under G-div and under G-id
 }
 
 
-def blind(results: Results, validation: Results) -> TableCells:
+def blind(results: Results, validation: Results) -> Answers:
     "The blind model that is best on validation, on its worse type, against all other models."
     ours = {row.name: [f"{row.name}_{noise}" for noise in TYPES] for row in BLIND_MODELS}
     rows: Mapping[str, Sequence[str]] = {**ours, **RIVALS}

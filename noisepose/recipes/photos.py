@@ -27,9 +27,10 @@ def cut_mpii(labels: Path, images: Path, names: Sequence[str], out: Path) -> int
     wanted = set(names)
     with reading(labels):
         records = read_json(labels)
-        if not isinstance(records, list) or not all("isValidation" in r for r in records):
-            raise InputError("it is not bearpaw's JSON")
-        kept = [r for r in records if r["img_paths"] in wanted and not r["isValidation"]]
+        try:
+            kept = [r for r in records if r["img_paths"] in wanted and not r["isValidation"]]
+        except (KeyError, TypeError) as error:
+            raise InputError("it is not bearpaw's JSON") from error
     if absent := sorted(wanted - {record["img_paths"] for record in kept}):
         raise InputError(f"{labels} has no training person in {absent[0]}.")
     if absent := [name for name in names if not (images / name).is_file()]:
@@ -49,7 +50,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("out", type=Path)
     given = parser.parse_args(arguments)
     with reading(given.names):
-        names = given.names.read_text("utf-8-sig").split()
+        text = given.names.read_bytes()
+    names = text.decode(json.detect_encoding(text), errors="replace").split()
     if not names:
         raise InputError(f"{given.names} names no frame.")
     people = cut_mpii(given.labels, given.images, names, given.out)

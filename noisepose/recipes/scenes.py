@@ -16,10 +16,10 @@ from ..data.people import People
 from ..errors import InputError
 
 # %% auto #0
-__all__ = ['SIDE', 'AGREEING', 'Features', 'agreeing', 'seen_frames']
+__all__ = ['LONGER_SIDE', 'AGREEING', 'Features', 'agreeing', 'seen_frames']
 
 # %% ../../nbs/recipes/scenes.ipynb #0771b6d1
-SIDE = 400  # pixels, the longer side of a frame when its features are found
+LONGER_SIDE = 400  # pixels, of a frame when its features are found
 AGREEING = 5  # features, from which on two frames show one scene
 
 
@@ -32,7 +32,7 @@ class Features:
 
     @classmethod
     def of(cls, pixels: NDArray[Any]) -> Features:
-        grey, scale = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), SIDE / max(pixels.shape[:2])
+        grey, scale = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), LONGER_SIDE / max(pixels.shape[:2])
         small = cv2.resize(grey, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
         small = cv2.convertScaleAbs(small, alpha=255 / np.iinfo(pixels.dtype).max)
         found, descriptors = cv2.SIFT.create(500).detectAndCompute(small, None)

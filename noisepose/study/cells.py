@@ -20,7 +20,7 @@ from .artefacts import Denoising, ModelRecipe, Recipe
 from .dataset import Cohort
 
 # %% auto #0
-__all__ = ['Trial', 'measure']
+__all__ = ['Trial', 'measure_trial']
 
 # %% ../../nbs/study/cells.ipynb #12a58838
 @dataclass(frozen=True)
@@ -91,7 +91,9 @@ def _cells(
     return cells
 
 # %% ../../nbs/study/cells.ipynb #9206daf6
-def measure(trial: Trial, others: Sequence[Trial], sigmas: Sequence[float], store: Store) -> None:
+def measure_trial(
+    trial: Trial, others: Sequence[Trial], sigmas: Sequence[float], store: Store
+) -> None:
     "Store a trial's missing cells, and those of `others` that share its images and are trained."
     if not trial.missing(store, sigmas):
         return

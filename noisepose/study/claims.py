@@ -261,7 +261,14 @@ CLAIMS = (
             ),
             Check(
                 "The countermeasures help HRNet too",
-                [_gap(row, "hrnet-1", ABOVE_A_TENTH) for row in ("hrnet-11", "hrnet-14")],
+                [
+                    _gap("hrnet-14", "hrnet-1", ABOVE_A_TENTH),
+                    _minus(  # HRNet has no control of its own
+                        _gap("hrnet-11", "hrnet-1", ABOVE_A_TENTH),
+                        _gap("control", 1, ABOVE_A_TENTH),
+                        "the same for hrnet-11, less what placement alone gives the hourglass",
+                    ),
+                ],
                 above=0,
             ),
         ),

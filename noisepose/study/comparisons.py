@@ -14,7 +14,7 @@ from .results import Results
 from .rows import HRNET_ROWS, Row, is_own, spelt
 
 # %% auto #0
-__all__ = ['control_of', 'Group', 'by_control', 'Winner', 'winners']
+__all__ = ['control_of', 'Comparison', 'by_control', 'Winner', 'winners']
 
 # %% ../../nbs/study/comparisons.ipynb #fc6f90ab
 def control_of(row: Row, rows: Sequence[Row]) -> Row | None:
@@ -27,7 +27,7 @@ def control_of(row: Row, rows: Sequence[Row]) -> Row | None:
 
 # %% ../../nbs/study/comparisons.ipynb #7d3f6a67
 @dataclass(frozen=True)
-class Group:
+class Comparison:
     "Rows that share their terms and their control."
 
     title: str
@@ -43,13 +43,13 @@ def by_control(
     chosen: Iterable[Row],
     rows: Sequence[Row],  # among which the controls are found
     title: str = "",  # the test noise by default
-) -> list[Group]:
+) -> list[Comparison]:
     "The chosen rows in groups that can be compared."
-    groups: dict[object, Group] = {}
+    groups: dict[object, Comparison] = {}
     for row in chosen:
         control = control_of(row, rows)
         words = f"{title or f'Tested under {spelt(row.test_noise)}'}, noise on the {row.placement}"
-        group = groups.setdefault((row.terms, control), Group(words, control, []))
+        group = groups.setdefault((row.terms, control), Comparison(words, control, []))
         if row != control:
             group.rows.append(row)
     return list(groups.values())

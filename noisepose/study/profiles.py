@@ -12,7 +12,7 @@ from ..errors import unknown
 from .settings import Settings, changed, flatten
 
 # %% auto #0
-__all__ = ['TRAINED', 'QUICK', 'PROFILES', 'profile_settings', 'departures']
+__all__ = ['QUICK', 'PROFILES', 'profile_settings', 'departures']
 
 # %% ../../nbs/study/profiles.ipynb #dbe32d5d
 def _each(*groups: str, **values: Any) -> dict[str, Any]:
@@ -20,13 +20,13 @@ def _each(*groups: str, **values: Any) -> dict[str, Any]:
     return {f"{group}.{name}": value for group in groups for name, value in values.items()}
 
 # %% ../../nbs/study/profiles.ipynb #22a69313
-TRAINED = ("hourglass", "hrnet", "own", "ffdnet")
+_TRAINED = ("hourglass", "hrnet", "own", "ffdnet")
 QUICK = {
     "refine": True,
     **_each("targets", snap=False, ignore_unlabelled=True),
     **_each("ffdnet", batch_norm=False),
-    **_each(*TRAINED, optimiser="adam", decay="trapezoid", batch=32, epochs=40),
-    **_each(*TRAINED, clip=0, validations=2, compile_from=0),
+    **_each(*_TRAINED, optimiser="adam", decay="trapezoid", batch=32, epochs=40),
+    **_each(*_TRAINED, clip=0, validations=2, compile_from=0),
 }
 
 # %% ../../nbs/study/profiles.ipynb #34386184

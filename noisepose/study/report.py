@@ -19,7 +19,7 @@ from .contrasts import TRAINING_LUCK
 from .figures import EXTRA, FigureSpec, figure, figures_for
 from .folder import check_report, drop_stale_figures, figure_files
 from .results import Results, cautions, missing
-from .rows import BLOCKS, CONTROL_ROWS, HRNET_ROWS, is_own
+from .rows import CONTROL_ROWS, HRNET_ROWS, TABLE_BLOCKS, is_own
 from .table import sigma_heading, table1, table1_latex, tabulate
 
 # %% auto #0
@@ -65,7 +65,7 @@ def _cases(results: Results, luck: float) -> list[_Case]:
 
 # %% ../../nbs/study/report.ipynb #a2d1db44
 def _page(results: Results, figures: list[tuple[FigureSpec, list[str]]]) -> str:
-    record, table = results.record.without_folders(), tabulate(results, BLOCKS)
+    record, table = results.record.without_folders(), tabulate(results, TABLE_BLOCKS)
     shown = {line.row.name for _, lines in table for line in lines}
     further = {"HRNet": HRNET_ROWS, "": [row for row in CONTROL_ROWS if row.name not in shown]}
     luck = TRAINING_LUCK.get(record.profile, TRAINING_LUCK["small"])

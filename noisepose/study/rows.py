@@ -11,7 +11,7 @@ from importlib.resources import files
 from pathlib import PureWindowsPath
 
 # %% auto #0
-__all__ = ['SPELLINGS', 'SIGMAS', 'TABLE_COLUMNS', 'PRINTED_SIGMAS', 'PUBLISHED', 'TABLE_ROWS', 'BLOCKS', 'HRNET_ROWS',
+__all__ = ['SPELLINGS', 'SIGMAS', 'TABLE_COLUMNS', 'PRINTED_SIGMAS', 'PUBLISHED', 'TABLE_ROWS', 'TABLE_BLOCKS', 'HRNET_ROWS',
            'CONTROL_ROWS', 'STUDY_ROWS', 'spelt', 'Row', 'is_own']
 
 # %% ../../nbs/study/rows.ipynb #bf90eb78
@@ -109,7 +109,7 @@ TABLE_ROWS = tuple(
 )
 
 # %% ../../nbs/study/rows.ipynb #2325428d
-BLOCKS = {
+TABLE_BLOCKS = {
     "Tested under G-div": TABLE_ROWS[:15],
     "Tested under G-id": TABLE_ROWS[15:30],
     "Trained for G-id, tested under G-div": TABLE_ROWS[30:38],

@@ -23,7 +23,7 @@ from ..jobs.plugins import is_plugin, resolve
 from ..jobs.store import Store
 from ..runtime.hardware import provenance
 from .artefacts import Recipe, with_needs
-from .cells import Trial, measure
+from .cells import Trial, measure_trial
 from .dataset import open_dataset
 from .design import Design
 from .folder import check_run_folder
@@ -115,7 +115,7 @@ class Study:
     def measure(self, row: str | int) -> pd.DataFrame:
         "The row's PCKh and its 95% interval at each sigma, after any training that it needs."
         trial, others = self.trial(row), [self.trials[name] for name in self.companions(row)]
-        measure(trial, others, self.sigmas, self.store)
+        measure_trial(trial, others, self.sigmas, self.store)
         scorer, lines = Scorer(self.data.test.people, mean=self.settings.data.mean), []
         for sigma in self.sigmas:
             folder = self.store.root / "predictions" / trial.key(sigma)

@@ -12,12 +12,12 @@ import pandas as pd
 
 from ..evaluation.scores import Score
 from ..report.text import latex
-from .comparisons import Group, by_control
+from .comparisons import Comparison, by_control
 from .results import Results, cautions, missing
 from noisepose.study.rows import (
-    BLOCKS,
     PRINTED_SIGMAS,
     PUBLISHED,
+    TABLE_BLOCKS,
     TABLE_COLUMNS,
     TABLE_ROWS,
     Row,
@@ -25,11 +25,11 @@ from noisepose.study.rows import (
 )
 
 # %% auto #0
-__all__ = ['Cell', 'Line', 'tabulate', 'table1', 'sigma_heading', 'table1_latex']
+__all__ = ['TableCell', 'TableLine', 'tabulate', 'table1', 'sigma_heading', 'table1_latex']
 
 # %% ../../nbs/study/table.ipynb #c43f22bf
 @dataclass(frozen=True)
-class Cell:
+class TableCell:
     "A row's score at one sigma, beside its control's."
 
     score: Score
@@ -56,12 +56,12 @@ class Cell:
 
 # %% ../../nbs/study/table.ipynb #b9861f23
 @dataclass(frozen=True)
-class Line:
+class TableLine:
     "A measured row, with a cell or `None` for each of `Results.sigmas`."
 
     row: Row
     is_control: bool
-    cells: list[Cell | None]
+    cells: list[TableCell | None]
 
     @property
     def published(self) -> dict[float, float]:
@@ -83,7 +83,7 @@ def _labels(row: Row) -> list[str]:
 def tabulate(
     results: Results,
     blocks: Mapping[str, Iterable[Row]],  # by title; an empty one stands for the test noise
-) -> list[tuple[Group, list[Line]]]:
+) -> list[tuple[Comparison, list[TableLine]]]:
     "The measured lines of each block, in groups that begin with their control."
     rows, table = list(results.rows.values()), []
     for title, block in blocks.items():
@@ -94,13 +94,13 @@ def tabulate(
     return table
 
 
-def _line(results: Results, row: Row, control: Row | None) -> Line:
+def _line(results: Results, row: Row, control: Row | None) -> TableLine:
     base = results.curves[control.name] if control and control != row else {}
     cells = {
-        sigma: Cell(score, base.get(sigma), (row.name, sigma) in results.collapsed)
+        sigma: TableCell(score, base.get(sigma), (row.name, sigma) in results.collapsed)
         for sigma, score in results.curves[row.name].items()
     }
-    return Line(row, row == control, [cells.get(sigma) for sigma in results.sigmas])
+    return TableLine(row, row == control, [cells.get(sigma) for sigma in results.sigmas])
 
 # %% ../../nbs/study/table.ipynb #e8f7c91e
 def table1(results: Results) -> pd.DataFrame:
@@ -118,7 +118,7 @@ def sigma_heading(sigma: float) -> str:
     return f"{sigma:.2f}" if round(sigma, 2) == sigma else f"{sigma:g}"
 
 # %% ../../nbs/study/table.ipynb #5bbeb572
-def _latex_line(line: Line) -> str:
+def _latex_line(line: TableLine) -> str:
     cells = [latex(label) for label in (*line.labels, line.row.placement or "")]
     for cell in line.cells:
         if cell is None:
@@ -139,7 +139,7 @@ def table1_latex(results: Results) -> str:
     headings = ["Row", "Test", "Training", "Data", "Denoiser", r"$\sigma_{set}$", "Noise on"]
     columns = "l" * len(headings) + "r" * len(results.sigmas)
     body = [" & ".join([*headings, *map(sigma_heading, results.sigmas)]) + r" \\"]
-    for group, lines in tabulate(results, BLOCKS):
+    for group, lines in tabulate(results, TABLE_BLOCKS):
         body.append(rf"\hline\multicolumn{{{len(columns)}}}{{l}}{{\textbf{{{group.title}}}}} \\")
         body += map(_latex_line, lines)
     caption = [
