@@ -65,6 +65,6 @@ def predict_files(
         except InputError as error:
             raise InputError(f"{photo}: {error}") from error
         with writing_result(overlay, "predict") as draft:
-            draft.write_bytes(poses.plot().render(dpi=150))
+            draft.write_bytes(poses.plot(regions=True).render(dpi=150))
         answers.append({"image": str(photo), "overlay": str(overlay), "people": poses.to_json()})
     return answers

@@ -95,7 +95,7 @@ def draw_flow(photo: Photo, finder: PoseFinder, noise: Noise, sigma: float) -> C
             heat, cmap="magma", vmin=0, vmax=1, alpha=0.75, extent=(left, right, bottom, top)
         )
 
-    poses.draw(joints, regions=False)
+    poses.draw(joints, width=1.5)
     draw_regions(discs, poses.skeleton, poses.regions, width=1.2)
     if why := poses.regions.doubts[0]:
         chart.text(0.5, 0.11, f"Don't know: {why}.", ha="center", fontsize=11)

@@ -60,8 +60,8 @@ class Poses(Located):
         height, width = self.image.shape[1:]
         return f"Poses({people} of {len(self.skeleton.joints)} joints in {width} x {height} pixels)"
 
-    def draw(self, axes: Axes, regions: bool = True) -> None:
-        "Draw the picture, each person's confident joints, and the regions that are known."
+    def draw(self, axes: Axes, regions: bool = False, width: float = 2.5) -> None:
+        "Draw the picture, each person's confident joints, and if asked the regions that are known."
         from noisepose.report.overlays import draw_pose, draw_regions
 
         axes.imshow(to_pixels(self.image))
@@ -71,9 +71,9 @@ class Poses(Located):
                 axes, self.skeleton, self.regions[np.flatnonzero(self.regions.answered.any(1))]
             )
         for joints, confidence in zip(self.joints, self.confidence, strict=True):
-            draw_pose(axes, self.skeleton, joints, confidence >= DRAWN_FROM)
+            draw_pose(axes, self.skeleton, joints, confidence >= DRAWN_FROM, width)
 
-    def plot(self, regions: bool = True) -> Chart:
+    def plot(self, regions: bool = False) -> Chart:
         "That drawing as a matplotlib figure. `.save(path)` writes it."
         from noisepose.report.curves import Chart
 
