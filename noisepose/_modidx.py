@@ -1976,6 +1976,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                          'noisepose.study.dataset._drawn': ('study/dataset.html#_drawn', 'noisepose/study/dataset.py'),
                                          'noisepose.study.dataset._read': ('study/dataset.html#_read', 'noisepose/study/dataset.py'),
                                          'noisepose.study.dataset._skipped': ('study/dataset.html#_skipped', 'noisepose/study/dataset.py'),
+                                         'noisepose.study.dataset._without_strays': ( 'study/dataset.html#_without_strays',
+                                                                                      'noisepose/study/dataset.py'),
                                          'noisepose.study.dataset.open_dataset': ( 'study/dataset.html#open_dataset',
                                                                                    'noisepose/study/dataset.py')},
             'noisepose.study.design': { 'noisepose.study.design.Design': ('study/design.html#design', 'noisepose/study/design.py'),

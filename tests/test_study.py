@@ -5,12 +5,16 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
+from simulated import simulated_people
 from tiny import SETTINGS, run_arguments, stored
 
 from noisepose.cli.main import main
+from noisepose.data.contradictions import STRAY_JOINT
 from noisepose.data.figures import write_figures
+from noisepose.data.survey import Survey
 from noisepose.denoisers.bm3d_pypi import PyPIBM3D
 from noisepose.denoisers.ffdnet import FFDNet
 from noisepose.errors import InputError
@@ -21,6 +25,7 @@ from noisepose.images import read_pixels, write_pixels
 from noisepose.jobs.keys import key_of
 from noisepose.jobs.store import Checkpoint
 from noisepose.noise.camera import CameraNoise
+from noisepose.study.dataset import _without_strays
 from noisepose.study.design import Design
 from noisepose.study.profiles import profile_settings
 from noisepose.study.rows import STUDY_ROWS, Row
@@ -254,6 +259,21 @@ def test_bad_frames_stop_a_study_unless_they_are_skipped(tmp_path, figures, caps
     assert "figure00000.png" in error and "figure00003.png" in error
     facts = study(tmp_path / "out", data, "1", skip_bad_frames=True).record().data
     assert (facts["Frames skipped"], facts["Test people"]) == (2, 5)
+
+
+@pytest.mark.parametrize(("strays", "left"), [([0], 0), ([0, 1], 2), ([999], 1)])
+def test_a_rare_stray_joint_passes_in_training_frames_only(strays, left):
+    people = replace(simulated_people(1000), test=np.arange(1000) > 900)
+    faults = {f"{number}.jpg": f"it is 9 x 9 pixels, but {STRAY_JOINT}" for number in strays}
+    frames = Survey({}, dict.fromkeys(people.frame.tolist(), (9, 9)), faults)
+    assert len(_without_strays(frames, people).faults) == left
+
+
+def test_of_several_sets_only_those_with_test_people_are_named_as_such(tmp_path, shared):
+    (data := tmp_path / "photos").mkdir()
+    (data / "lsp").symlink_to(shared / "lsp")
+    write_figures(data / "figures", train=10, test=0)
+    assert study(tmp_path / "out", data, "1").data.facts["Test data"] == "photos/lsp"
 
 
 def test_a_dry_run_lists_jobs_and_leaves_nothing(tmp_path, capsys):

@@ -15,7 +15,7 @@ from .people import People
 from ..pose.boxes import box_area, joint_boxes
 
 # %% auto #0
-__all__ = ['contradictions']
+__all__ = ['STRAY_JOINT', 'contradictions']
 
 # %% ../../nbs/data/contradictions.ipynb #f295e0f1
 def _boxes(people: People) -> NDArray[Any]:
@@ -40,6 +40,9 @@ def _shared_area(one: NDArray[Any], other: NDArray[Any]) -> NDArray[Any]:
     return box_area(np.hstack([start, np.minimum(one[:, 2:], other[:, 2:]).clip(start)]))
 
 # %% ../../nbs/data/contradictions.ipynb #132a4ecc
+STRAY_JOINT = "a labelled joint lies far outside it"
+
+
 def _against_frames(people: People, sizes: NDArray[Any]) -> dict[str, NDArray[Any]]:
     "For each cause, the people who do not fit their frame. A size of NaN is unknown, and fits."
     frames = np.hstack([np.full_like(sizes, -1), sizes])
@@ -49,7 +52,7 @@ def _against_frames(people: People, sizes: NDArray[Any]) -> dict[str, NDArray[An
     causes = {
         "a person lies wholly outside it": (outside == labelled) & (outside > 0),
         "most of a person's joints lie outside it": outside > labelled / 2,
-        "a labelled joint lies far outside it": (beyond > slack).any(axis=(1, 2)),
+        STRAY_JOINT: (beyond > slack).any(axis=(1, 2)),
     }
     if people.box is None:
         cause = "a person's crop is over ten times as large. `scale` counts in units of 200 pixels"

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..data import figures
+from ..data.contradictions import STRAY_JOINT
 from ..data.load import load_people
 from ..data.people import Loaded, People
 from ..data.splits import split
@@ -58,13 +59,25 @@ def _drawn(settings: Settings, store: Store) -> Path:
     return store.make("figures", key, lambda folder: figures.write_figures(folder, *counts))
 
 # %% ../../nbs/study/dataset.ipynb #fa3b1fc0
+def _without_strays(frames: Survey, people: People) -> Survey:
+    """Pass a stray joint in one training frame of a thousand, as LSP-extended has.
+
+    So few are slips of a labeller's, and harm no score. More mean that the set is misread.
+    """
+    stray = {name for name, cause in frames.faults.items() if cause.endswith(STRAY_JOINT)}
+    stray -= set(people.frame[people.test].tolist())
+    if len(stray) > len(frames.sizes) / 1000:
+        return frames
+    return replace(frames, faults={n: c for n, c in frames.faults.items() if n not in stray})
+
+
 def _read(path: Path, settings: Settings, store: Store) -> tuple[Loaded, Survey, People]:
     data = settings.data
     loaded = load_people(path, data.adjust_crops, data.bits or None, data.exif or None)
     everyone = loaded.people
     if data.score_all_joints:
         everyone = replace(everyone, skeleton=replace(everyone.skeleton, unscored=()))
-    frames = survey(everyone, store.root / "frames.json")
+    frames = _without_strays(survey(everyone, store.root / "frames.json"), everyone)
     sound = frames.sound(everyone, settings.skip_bad_frames)
     if everyone.test.any() and not sound.test.any():
         raise InputError(f"No test person of {path} has a sound frame.")
