@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from .errors import InputError
 from .files import write_atomically
 
 # %% auto #0
-__all__ = ['FORMAT', 'save_weights', 'load_weights']
+__all__ = ['FORMAT', 'save_weights', 'load_weights', 'external_weights']
 
 # %% ../nbs/weights.ipynb #59e52ccd
 FORMAT = 1
@@ -47,3 +48,22 @@ def load_weights(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, An
     if (found := description.pop("format")) > FORMAT:
         raise InputError(f"{path} has format {found}, from a newer noisepose. Upgrade to read it.")
     return tensors, description
+
+# %% ../nbs/weights.ipynb #4e3dbf99
+def _locations(message: Any) -> Iterator[str]:
+    "The files that the tensors anywhere in this part of a model lie in."
+    if message.DESCRIPTOR.name == "TensorProto":
+        yield from (entry.value for entry in message.external_data if entry.key == "location")
+        return
+    for field, value in message.ListFields():
+        if field.message_type:
+            for inner in [value] if hasattr(value, "DESCRIPTOR") else value:
+                yield from _locations(inner)
+
+# %% ../nbs/weights.ipynb #f99eca55
+def external_weights(model: Path) -> list[Path]:
+    "The files that an ONNX model takes tensors from."
+    import onnx
+
+    names = set(_locations(onnx.load(model, load_external_data=False)))
+    return [model.parent / name for name in sorted(names)]

@@ -141,8 +141,8 @@ def test_two_studies_share_a_folder_and_a_failed_row_costs_no_other(tmp_path, un
     assert "out of film" in (out / "report.html").read_text()
     scores = pd.read_csv(out / "scores.csv", dtype={"setup": str})
     assert set(scores[scores.sigma == 0.4].setup) == {"1", "mine", "dimmed"}
-    # Each sigma was denoised once, and each study rehearsed with two calls.
-    assert len((tmp_path / "calls").read_text()) == 2 + 2 * 2
+    # Each sigma was denoised once, each study timed two calls, and one looked for files.
+    assert len((tmp_path / "calls").read_text()) == 2 + 2 * 2 + 1
     assert len(stored(out, "model").items() & stored(unbroken, "model").items()) == 2
 
 

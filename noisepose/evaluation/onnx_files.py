@@ -5,7 +5,6 @@
 # %% ../../nbs/evaluation/onnx_files.ipynb #e04bd3f8
 from __future__ import annotations
 
-from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +21,7 @@ from .estimator import Estimator, flip_averaged
 from .own import CropEstimator, Grid
 from ..files import digest, write_atomically
 from ..runtime.inference import last_heatmaps, onnx_session, to_onnx
+from ..weights import external_weights
 
 # %% auto #0
 __all__ = ['Usage', 'load_onnx', 'export_onnx']
@@ -135,22 +135,8 @@ def _crop_shape(path: Path, session: Any, usage: Usage) -> tuple[int, int]:
     return stated["W"], stated["H"]
 
 # %% ../../nbs/evaluation/onnx_files.ipynb #c8b806ab
-def _locations(message: Any) -> Iterator[str]:
-    "The files that the tensors anywhere in this part of a model lie in."
-    if message.DESCRIPTOR.name == "TensorProto":
-        yield from (entry.value for entry in message.external_data if entry.key == "location")
-        return
-    for field, value in message.ListFields():
-        if field.message_type:
-            for inner in [value] if hasattr(value, "DESCRIPTOR") else value:
-                yield from _locations(inner)
-
-
 def _fingerprint(path: Path) -> str:
-    import onnx
-
-    outside = sorted(set(_locations(onnx.load(path, load_external_data=False))))
-    files = [path, path.with_suffix(".json"), *(path.parent / name for name in outside)]
+    files = [path, path.with_suffix(".json"), *external_weights(path)]
     return " and ".join(digest(file) for file in files if file.exists())
 
 # %% ../../nbs/evaluation/onnx_files.ipynb #1254024b

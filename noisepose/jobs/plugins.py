@@ -22,7 +22,7 @@ from ..errors import InputError, unknown
 from .keys import key_of
 
 # %% auto #0
-__all__ = ['is_plugin', 'resolve', 'source_key', 'load_part']
+__all__ = ['is_plugin', 'resolve', 'sources_of', 'file_key', 'source_key', 'load_part', 'unload']
 
 # %% ../../nbs/jobs/plugins.ipynb #cba92aff
 def is_plugin(text: str) -> bool:
@@ -92,10 +92,19 @@ def _digest(sources: dict[Path, bytes]) -> str:
     )
 
 # %% ../../nbs/jobs/plugins.ipynb #08cb8038
+def sources_of(text: str) -> dict[Path, bytes]:
+    "The text of a part's file, and then of the siblings that it imports."
+    return _sources(_split(text)[0])
+
+# %% ../../nbs/jobs/plugins.ipynb #69e179a6
+def file_key(text: str) -> str:
+    "A hash of that source, wherever it lies. All parts of one file share it."
+    return _digest(sources_of(text))
+
+# %% ../../nbs/jobs/plugins.ipynb #f2029c33
 def source_key(text: str) -> str:
-    "A hash of the part's name and source, wherever its files lie."
-    path, name = _split(text)
-    return key_of(name, _digest(_sources(path)))
+    "A hash of the part's name and source."
+    return key_of(_split(text)[1], file_key(text))
 
 # %% ../../nbs/jobs/plugins.ipynb #9afd84a1
 def _import_name(file: Path, folder: Path) -> str:
@@ -112,8 +121,12 @@ def _forget(siblings: dict[str, Path]) -> None:
     importlib.invalidate_caches()
 
 
+def _module_name(path: Path) -> str:
+    return f"part_{key_of(str(path))}"
+
+
 def _module(path: Path) -> ModuleType:
-    sources, name = _sources(path), f"part_{key_of(str(path))}"
+    sources, name = _sources(path), _module_name(path)
     sys.path[:] = [str(path.parent), *(entry for entry in sys.path if entry != str(path.parent))]
     siblings = {_import_name(file, path.parent): file for file in sources if file != path}
     displaced = any(  # by the sibling of another part, with the same name
@@ -142,3 +155,8 @@ def load_part(text: str) -> Any:
     if not hasattr(module, name):
         raise unknown(f"name in {path.name}", name, [n for n in vars(module) if n[0] != "_"])
     return getattr(module, name)
+
+# %% ../../nbs/jobs/plugins.ipynb #48f6c867
+def unload(text: str) -> None:
+    "Have the next `load_part` run the part's file and its siblings again."
+    sys.modules.pop(_module_name(_split(text)[0]), None)

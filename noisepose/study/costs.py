@@ -29,7 +29,7 @@ from ..training.objectives import FindJoints
 from ..training.patches import patch_grid
 
 # %% auto #0
-__all__ = ['JOB_SECONDS', 'PIXEL_SECONDS', 'BM3D_PIXEL_SECONDS', 'NetworkCost', 'Costs']
+__all__ = ['JOB_SECONDS', 'PIXEL_SECONDS', 'BM3D_PIXEL_SECONDS', 'try_loss', 'NetworkCost', 'Costs']
 
 # %% ../../nbs/study/costs.ipynb #2e397546
 JOB_SECONDS = 0.5  # to start a notebook in a warm kernel
@@ -56,7 +56,8 @@ def _rehearse(noise: Part) -> None:
     add_noise(noise.function(), _images(1, 32), 0.3, generator_for("rehearsal"))
 
 # %% ../../nbs/study/costs.ipynb #9afd63b6
-def _rehearse_loss(recipe: ModelRecipe, loss: Part) -> None:
+def try_loss(recipe: ModelRecipe, loss: Part) -> None:
+    "Call a loss of the user's on two made-up crops, and refuse it if that fails."
     images, shape = _images(2, recipe.patches.crop_size), (2, len(recipe.skeleton.joints))
     points = torch.rand(*shape, 2, generator=generator_for("rehearsal")) / 2
     labelled = torch.ones(shape, dtype=torch.bool)
@@ -137,7 +138,7 @@ class Costs:
             _rehearse(recipe.noise.part)
         cost, schedule = self.network(recipe), recipe.schedule
         if isinstance(recipe, ModelRecipe) and recipe.loss:
-            _rehearse_loss(recipe, recipe.loss)
+            try_loss(recipe, recipe.loss)
         denoising = recipe.denoising if isinstance(recipe, ModelRecipe) else None
         treat = recipe.patches.crop_size**2 * (PIXEL_SECONDS + self.per_pixel(denoising))
         validated = min(schedule.validations, recipe.steps) * len(recipe.patches.cohorts[1].people)

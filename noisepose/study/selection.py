@@ -13,6 +13,7 @@ from pathlib import Path
 from ..errors import InputError, unknown
 from ..evaluation.parts import is_camera
 from ..jobs.plugins import is_plugin, load_part, resolve
+from ..jobs.reads import watch
 from .rows import STUDY_ROWS, Row
 from ..units import check_sigma
 
@@ -57,6 +58,7 @@ def _check(row: Row) -> None:
 # %% ../../nbs/study/selection.ipynb #999d57c5
 def own_rows(text: str) -> list[Row]:
     "The `Row`, or the list of them, at `file.py:name`. Its parts are found beside that file."
+    watch(text)
     found = load_part(text)
     rows = list(found) if isinstance(found, list | tuple) else [found]
     if not rows or not all(isinstance(row, Row) for row in rows):

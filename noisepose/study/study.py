@@ -16,7 +16,6 @@ import pandas as pd
 
 from ..errors import InputError, unknown
 from ..evaluation.arguments import listed, read_sigmas
-from ..evaluation.parts import Part
 from ..evaluation.predictions import Predictions
 from ..evaluation.scores import Scorer, median_pose
 from ..jobs.plugins import is_plugin, resolve
@@ -27,6 +26,7 @@ from .cells import Trial, measure_trial
 from .dataset import open_dataset
 from .design import Design
 from .folder import check_run_folder
+from .own_parts import OwnParts
 from .profiles import departures, profile_settings
 from .record import NewerRecord, Record
 from .rows import SIGMAS, STUDY_ROWS, Row, spelt
@@ -76,7 +76,9 @@ class Study:
             "limit": limit,
             "settings": dict(settings or {}),
         }
-        self.design = Design(self.settings, self.data)
+        self.parts = OwnParts(self.store)
+        self.parts.try_out(Design(self.settings, self.data), self.rows)
+        self.design = Design(self.settings, self.data, self.parts.named)
         self.trials = {row.name: self.design.trial(row) for row in self.rows}
 
     @cached_property
@@ -115,6 +117,8 @@ class Study:
     def measure(self, row: str | int) -> pd.DataFrame:
         "The row's PCKh and its 95% interval at each sigma, after any training that it needs."
         trial, others = self.trial(row), [self.trials[name] for name in self.companions(row)]
+        asked = next(other for other in self.rows if other.name == str(row))
+        self.check_unchanged(row, self.design.trial(asked).key(1))  # since this object was made
         measure_trial(trial, others, self.sigmas, self.store)
         scorer, lines = Scorer(self.data.test.people, mean=self.settings.data.mean), []
         for sigma in self.sigmas:
@@ -136,7 +140,8 @@ class Study:
 
     def _still_measured(self, rows: Sequence[Row], sigmas: Sequence[float]) -> dict[Row, Trial]:
         "Those of the rows that have predictions for these settings, data and source files."
-        design = replace(self.design, part=Part.unloaded)  # a record never decides what code runs
+        # A record never decides what code runs.
+        design = replace(self.design, part=self.parts.unloaded)
         kept = {}
         for row in rows:
             with suppress(InputError):  # one of its files is gone
