@@ -48,6 +48,11 @@ def lifter():
     return Lifter(DiffPose(TINY).eval(), Margins((0.1, 0.3), (0.05, 0.15)), count=3)
 
 
+@pytest.fixture(scope="module")
+def shipped():
+    return Estimator.shipped()
+
+
 def test_the_recordings_are_read_in_metres_and_split_by_clip(shared):
     path = shared / "cmu_mocap" / "cmu_mocap_20hz.npz"
     validation, test = read_mocap(path, "val"), read_mocap(path, "test")
@@ -202,7 +207,8 @@ def test_without_an_answer_the_zone_is_everywhere(lifter, gain, sigma, boxes, re
 
 
 def test_each_box_gets_a_zone_and_other_estimators_are_refused(lifter):
-    image, boxes = torch.full((3, 64, 64), 0.5), [[8, 8, 30, 56], [30, 8, 56, 56]]
+    image, boxes = torch.full((3, 99, 99), 0.5), [[28, 28, 50, 76], [50, 28, 76, 76]]
+    image[:, 44:56, 44:56] = 0.9
     zones = lifter.zones(estimator(), image, boxes, within=Range())
     assert [zone.must_stop for zone in zones] == [False] * 2
     with pytest.raises(InputError, match="An audit of this one"):
@@ -246,12 +252,12 @@ def test_frames_of_one_clip_do_not_narrow_the_interval():
     assert many.interval == pytest.approx(few.interval) and many.high - many.low > 0.5
 
 
-def test_the_shipped_lifter_is_small_and_finds_depth_less_sure_than_the_picture():
+def test_the_shipped_lifter_is_small_and_finds_depth_less_sure_than_the_picture(shipped):
     pixels, joints, *_ = draw_figure(0, 23)
     pixels, joints = pixels.repeat(2, 0).repeat(2, 1), 2 * joints + 0.5  # a calibrated size
     box = [*(joints.min(0) - 4), *(joints.max(0) + 4)]
     image = to_images(pixels)[0]
-    (zone,) = Lifter.shipped().zones(Estimator.shipped(), image, [box], generator_for(0))
+    (zone,) = Lifter.shipped().zones(shipped, image, [box], generator_for(0))
     assert SHIPPED.stat().st_size <= 5e6 and zone.poses.shape == (200, 16, 3)
     across, down, deep = zone.poses.std(0).mean(0)
     assert deep > max(across, down)
@@ -259,9 +265,22 @@ def test_the_shipped_lifter_is_small_and_finds_depth_less_sure_than_the_picture(
     assert np.corrcoef(seen, (joints - joints[6]).flatten())[0, 1] > 0.97
 
 
-def test_a_camera_that_sees_nothing_means_stop():
-    lifter, shipped = replace(Lifter.shipped(), count=2), Estimator.shipped()
+def test_a_camera_that_sees_nothing_means_stop(shipped):
+    lifter = replace(Lifter.shipped(), count=2)
     grey = torch.full((1, 3, 200, 200), 0.5)
     for image in (0 * grey, grey, 2 * grey, GDiv()(grey, 0.3, generator_for(0))):
         (zone,) = lifter.zones(shipped, image[0], [[50, 20, 150, 180]])
         assert zone.must_stop
+
+
+@pytest.mark.parametrize("clipped", [True, False])
+@pytest.mark.parametrize("window", [np.s_[:130], np.s_[60:], np.s_[:, :110], np.s_[:, 85:]])
+def test_a_person_who_is_cut_off_means_stop_and_is_not_lifted(window, clipped, shipped):
+    pixels, joints, *_ = draw_figure(0, 23)
+    pixels = pixels.repeat(2, 0).repeat(2, 1)[window]
+    corner = np.dstack(np.meshgrid(range(192), range(192)))[window][0, 0]
+    box = np.sort(2 * joints - corner, axis=0)[[0, -1]] + [[-4], [4]]
+    box = box.clip(0, pixels.shape[1::-1]) if clipped else box
+    unusable = replace(Lifter.shipped(), network=None)
+    (zone,) = unusable.zones(shipped, to_images(pixels)[0], [box.ravel()])
+    assert zone.must_stop and "frame's edge" in zone.reason

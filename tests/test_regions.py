@@ -6,8 +6,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from matplotlib.path import Path as MplPath
 from safetensors.torch import save_file
 
+from noisepose.data.figures import draw_figure
 from noisepose.data.load import load_people
 from noisepose.errors import InputError
 from noisepose.evaluation.estimator import Estimator, Reading
@@ -17,6 +19,7 @@ from noisepose.noise.gaussian import GDiv, GId
 from noisepose.pose.heatmaps import encode
 from noisepose.pose.samples import sample_cells
 from noisepose.pose.skeleton import MPII
+from noisepose.recipes.cut_offs import edge_table
 from noisepose.recipes.variations import Variation, observe
 from noisepose.uncertainty.calibration import Calibration
 from noisepose.uncertainty.conformal import conformal_bound
@@ -24,6 +27,7 @@ from noisepose.uncertainty.coverage import ause, cross_fitted, error_when_answer
 from noisepose.uncertainty.cues import heatmap_cues, sample_spread, width
 from noisepose.uncertainty.observations import Observations
 from noisepose.uncertainty.regions import DIRECTIONS, Regions, reach_of
+from noisepose.units import to_images
 
 
 def simulated(count, sigma=0.0, seed=0, side=256.0):
@@ -96,8 +100,23 @@ def test_copies_of_a_score_add_no_confidence():
 def test_every_joint_and_the_body_are_covered_as_asked(calibration, coverage, sigma, side):
     regions = calibration.regions(simulated(4000, sigma, 2, side), coverage)
     truth = np.zeros_like(regions.joints)
-    shares = [*regions.hold(truth).mean(0), regions.hold_body(truth).mean()]
-    assert 100 * np.array(shares) == pytest.approx([coverage] * 4, abs=3)
+    assert 100 * regions.hold(truth).mean(0) == pytest.approx([coverage] * 3, abs=3)
+    assert 100 * regions.hold_body(truth).mean() > coverage - 1
+
+
+@pytest.mark.parametrize("body_bound", [0, 1000])
+def test_the_outline_holds_the_discs_and_the_body_s_own_bound(calibration, body_bound):
+    bounds = calibration.bounds.copy()
+    bounds[:, -1] = body_bound
+    regions = replace(calibration, bounds=bounds).regions(simulated(20))
+    angles = np.linspace(0, 2 * np.pi, 50)
+    for person, (joints, radii) in enumerate(zip(regions.joints, regions.radii, strict=True)):
+        rims = joints[:, None] + radii[:, None, None] * np.c_[np.cos(angles), np.sin(angles)]
+        outline = MplPath(regions.outline(person))
+        assert outline.contains_points(
+            joints.repeat(50, 0) * 1e-6 + rims.reshape(-1, 2) * (1 - 1e-6)
+        ).all()
+        assert outline.contains_point(joints[0] + 20 * radii.max()) == bool(body_bound)
 
 
 @pytest.mark.parametrize(
@@ -204,8 +223,8 @@ def shipped():
 def test_behind_a_covered_lens_the_shipped_model_does_not_know(shipped, grey, sigma):
     blank = torch.full((1, 3, 200, 200), float(grey))
     [image] = GDiv()(blank, sigma, torch.Generator().manual_seed(0))
-    regions = Calibration.shipped(shipped).regions(Observations.of(locate(shipped, image), image))
-    assert not regions.answered.any()
+    seen = Observations.of(locate(shipped, image, [[20, 20, 180, 180]]), image)
+    assert not Calibration.shipped(shipped).regions(replace(seen, at_edge=False)).answered.any()
 
 
 def test_the_shipped_regions_hold_real_joints_and_grow_with_noise(shipped, shared):
@@ -217,10 +236,43 @@ def test_the_shipped_regions_hold_real_joints_and_grow_with_noise(shipped, share
     seen, truth = zip(
         *(observe(estimator, people[[n]], variations) for n in range(40)), strict=True
     )
-    regions, truth = (
-        Calibration.shipped(estimator).regions(Observations.joined(seen)),
-        np.vstack(truth),
-    )
+    seen, truth = replace(Observations.joined(seen), at_edge=False), np.vstack(truth)
+    regions = Calibration.shipped(estimator).regions(seen)
     for rows in (slice(0, None, 2), slice(1, None, 2)):
         assert 0.82 < regions[rows].hold(truth[rows]).sum() / (40 * 14) < 0.97
     assert np.median(regions.radii[1::2]) > 1.2 * np.median(regions.radii[::2])
+
+
+@pytest.mark.parametrize("edge", range(4))
+@pytest.mark.parametrize(
+    ("box_gap", "joint_gap", "stops"),
+    [(9, 15, False), (0, 40, True), (1, 40, True), (-30, 40, True), (20, 6, True), (20, -6, True)],
+)
+def test_a_box_or_a_joint_at_any_edge_means_dont_know(calibration, edge, box_gap, joint_gap, stops):
+    size, end, axis = np.array([700, 500]), edge // 2, edge % 2
+    box, joints = np.array([[200.0, 150], [400, 350]]), np.full((1, 3, 2), 250.0)
+    for point, gap in [(box[end], box_gap), (joints[0, 1], joint_gap)]:
+        point[axis] = size[axis] - 0.5 - gap if end else gap - 0.5
+    frame, cues = torch.zeros(3, 500, 700), {"confidence": np.full((1, 3), 0.9)}
+    seen = Observations.in_frame(frame, joints, cues, np.array([256]), box.reshape(1, 4))
+    regions = calibration.regions(Observations.joined([simulated(1), seen])[1:])
+    assert regions.answered.any() == regions.body_answered[0] == (not stops)
+    assert ("frame's edge" in regions.doubts[0]) == stops
+
+
+def test_real_people_who_are_cut_off_are_stopped_for(shipped, shared):
+    everyone = load_people(shared / "lsp").people
+    table = edge_table(shipped, Calibration.shipped(shipped), everyone[everyone.test][::100])
+    table = table.set_index("box")
+    assert table.stopped["clipped"] == table.stopped["past"] == 100
+    assert table.stopped["visible"] >= 75 and table.stopped["whole"] <= 30
+    assert (table.missed_without.drop("whole") > 30).all()
+
+
+def test_the_shipped_calibration_s_outline_holds_its_discs(shipped):
+    pixels, joints, *_ = draw_figure(0, 23)
+    image, joints = to_images(pixels.repeat(2, 0).repeat(2, 1))[0], 2 * joints + 0.5
+    located = locate(shipped, image, [[*(joints.min(0) - 4), *(joints.max(0) + 4)]])
+    regions = Calibration.shipped(shipped).regions(Observations.of(located, image))
+    assert regions.body_answered[0]
+    assert (reach_of(regions.joints, regions.radii) <= regions.reach).all()

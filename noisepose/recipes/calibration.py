@@ -90,6 +90,7 @@ def calibrate(observer: Observer, lsp: People, mpii: People, out: Path) -> None:
     people, random = with_all_joints(lsp[~lsp.test]), np.random.default_rng(0)
     variations = [random_variations(EACH, STRONGEST, random) for _ in range(len(people))]
     (seen, truth), groups = observer(people, variations), people.frame.repeat(EACH)
+    seen = replace(seen, at_edge=False)  # LSP's photos are cut tightly, but around whole people
     choice = pd.DataFrame(
         {"method": name} | disc_sizes(cross_fitted(seen, truth, groups, cues, BANDS), seen, truth)
         for name, cues in METHODS.items()

@@ -20,7 +20,7 @@ from ..evaluation.locate import read_crops
 from ..evaluation.reading import Squares
 from ..noise.draws import Noise, add_noise, generator_for
 from ..noise.gaussian import GDiv, GId
-from ..uncertainty.coverage import truth_for
+from ..uncertainty.coverage import boxes_for, truth_for
 from ..uncertainty.cues import heatmap_cues
 from ..uncertainty.observations import Observations
 from ..units import to_images
@@ -67,6 +67,7 @@ def observe(
     centres = person.centre + person.side * np.array([variation.shift for variation in variations])
     centres, sides = (centres + 0.5) * zoom[:, None] - 0.5, person.side * zoom * growth
     truth = (truth_for(estimator.skeleton, person) + 0.5) * zoom[:, None, None] - 0.5
+    boxes = (boxes_for(person) + 0.5) * zoom[:, None] - 0.5
 
     frames, crops, squares = [], [], []
     for number, variation in enumerate(variations):
@@ -84,7 +85,7 @@ def observe(
     joints, cues = points.numpy(), heatmap_cues(heatmaps.cpu())
     seen = [
         Observations.in_frame(
-            frame, joints[[n]], {k: cue[[n]] for k, cue in cues.items()}, sides[[n]]
+            frame, joints[[n]], {k: cue[[n]] for k, cue in cues.items()}, sides[[n]], boxes[[n]]
         )
         for n, frame in enumerate(frames)
     ]

@@ -6,7 +6,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sized
 from copy import deepcopy
 from dataclasses import asdict, dataclass, field
 from importlib.resources import files
@@ -17,8 +16,8 @@ from numpy.typing import ArrayLike
 from torch import Generator, Tensor
 
 from ..errors import InputError
-from ..evaluation.estimator import Estimator
 from ..evaluation.locate import locate
+from ..evaluation.reading import AnyEstimator
 from ..models.diffpose import DiffPose, Regressor, Size
 from ..pose.samples import draw_from, is_lost, pool_of
 from ..pose.views import PELVIS
@@ -34,6 +33,11 @@ __all__ = ['SHIPPED', 'hypothesise', 'Lifter']
 
 # %% ../../nbs/safety/lifter.ipynb #ee4611d6
 SHIPPED = Path(str(files("noisepose")), "lifter.safetensors")
+
+
+def _check_heatmaps(heatmaps: Tensor) -> None:
+    if heatmaps.ndim != 4 or heatmaps.shape[1] != 16 or not heatmaps.numel():
+        raise InputError(f"Heatmaps must be (N, 16, H, W), not {tuple(heatmaps.shape)}.")
 
 # %% ../../nbs/safety/lifter.ipynb #552ca51f
 @torch.no_grad()
@@ -69,8 +73,7 @@ class Lifter:
         heatmaps: Tensor,  # (N, 16, H, W), in MPII's order
         generator: Generator | None = None,  # on the lifter's device
     ) -> Tensor:  # (N, count, 16, 3) in metres from the pelvis
-        if heatmaps.ndim != 4 or heatmaps.shape[1] != 16 or not heatmaps.numel():
-            raise InputError(f"Heatmaps must be (N, 16, H, W), not {tuple(heatmaps.shape)}.")
+        _check_heatmaps(heatmaps)
         pools = pool_of(heatmaps.to(self.device), generator)
         return hypothesise(self.network.eval(), pools, self.count, generator)
 
@@ -81,18 +84,26 @@ class Lifter:
         generator: Generator | None = None,
     ) -> Zone:
         "The zone of one person who is known to be in view."
+        if why := self._refusal(heatmaps, sigma):
+            return Zone.everywhere(why)
         poses = self(heatmaps[None], generator)[0]
-        if not (heatmaps.isfinite().all() and poses.isfinite().all()):
-            return Zone.everywhere("The heatmaps or the poses are not finite.")
+        if not poses.isfinite().all():
+            return Zone.everywhere("The poses are not finite.")
+        return Zone(poses, self.margins.at(sigma) + THICKNESS)
+
+    def _refusal(self, heatmaps: Tensor, sigma: float) -> str:
+        _check_heatmaps(heatmaps[None])
+        if not heatmaps.isfinite().all():
+            return "The heatmaps are not finite."
         if is_lost(heatmaps.amax((1, 2))):
-            return Zone.everywhere("A joint's heatmap is empty.")
-        if sigma < 0 or not math.isfinite(margin := self.margins.at(sigma)):
-            return Zone.everywhere(f"There is no calibration for noise of sigma {sigma:.2f}.")
-        return Zone(poses, margin + THICKNESS)
+            return "A joint's heatmap is empty."
+        if sigma < 0 or not math.isfinite(self.margins.at(sigma)):
+            return f"There is no calibration for noise of sigma {sigma:.2f}."
+        return ""
 
     def zones(
         self,
-        estimator: Estimator,
+        estimator: AnyEstimator,
         image: Tensor,  # (3, H, W)
         boxes: ArrayLike | None,  # (N, 4) from a detector: left, top, right, bottom
         generator: Generator | None = None,
@@ -102,20 +113,24 @@ class Lifter:
         require_mpii(estimator.skeleton)
         if self.estimator and self.estimator != estimator.fingerprint:
             raise InputError("This lifter is calibrated for another estimator. Calibrate it anew.")
-        if boxes is None or (isinstance(boxes, Sized) and not len(boxes)):
-            return [Zone.everywhere("Nobody was detected.")]
-        located = locate(estimator, image, boxes)
-        assert located.heatmaps is not None
         within = within or Calibration.shipped(estimator).range
-        seen = Observations.of(located, image)
-        zones = []
+        if boxes is None or not len((located := locate(estimator, image, boxes)).boxes):
+            return [Zone.everywhere("Nobody was detected.")]
+        if located.heatmaps is None or located.heatmaps.shape[2] != located.heatmaps.shape[3]:
+            raise InputError("Lifting takes an estimator that gives square heatmaps.")
+        seen, zones = Observations.of(located, image), []
         for heatmaps, sigma, doubt, clear in zip(
-            located.heatmaps, seen.sigma, within.doubts(seen), within.admits(seen), strict=True
+            located.heatmaps,
+            seen.sigma.tolist(),
+            within.doubts(seen),
+            within.admits(seen),
+            strict=True,
         ):
-            zone = self.zone(heatmaps, float(sigma), generator)
-            if not (zone.must_stop or clear.all()):
-                zone = Zone.everywhere(f"{doubt or 'a joint was not found'}.".capitalize())
-            zones.append(zone)
+            if clear.all():
+                zones.append(self.zone(heatmaps, sigma, generator))
+            else:
+                why = f"{doubt or 'a joint was not found'}.".capitalize()
+                zones.append(Zone.everywhere(self._refusal(heatmaps, sigma) or why))
         return zones
 
     def save(self, path: Path) -> None:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +41,7 @@ SHIPPED_CALIBRATION = SHIPPED.with_suffix(".calibration.safetensors")
 # %% ../../nbs/uncertainty/calibration.ipynb #ed56877d
 @dataclass(frozen=True)
 class Range:
-    "What a calibration has seen. The default admits everything, in one band."
+    "What a calibration has seen. The default admits everyone in full view, in one band."
 
     level: float = np.inf  # the most
     sigma: float = np.inf  # the most: clipping takes contrast from a person of any size
@@ -70,11 +71,12 @@ class Range:
         within = (seen.level <= self.level) & (seen.sigma <= self.sigma)
         faint = seen.body_confidence < np.take(self.faintest, self.band(seen))
         return np.select(
-            [np.isnan(seen.sigma), seen.side < self.side, ~within, faint],
+            [np.isnan(seen.sigma), seen.side < self.side, ~within, seen.at_edge, faint],
             [
                 "the noise could not be estimated",
                 "the person is smaller than those that were calibrated on",
                 "the noise is stronger, for a person of this size, than was calibrated for",
+                "the person is at the frame's edge, which may cut off a part of them",
                 "the person is fainter than this noise explains; there may be nobody to see",
             ],
             "",
@@ -143,7 +145,9 @@ class Calibration:
         scales = np.where(admitted, self.head(seen.table(self.cues)), np.nan) * seen.side[:, None]
         radii = bounds[:, :-1] * scales
         parts = self.body if self.body.any() else slice(None)
-        reach = reach_of(seen.joints[:, parts], bounds[:, -1:] * scales[:, parts])
+        reach = reach_of(
+            seen.joints[:, parts], np.maximum(radii, bounds[:, -1:] * scales)[:, parts]
+        )
 
         outside = self.range.doubts(seen)
         unbounded = np.isinf(bounds[:, np.r_[self.body, True]]).any(1)
@@ -185,8 +189,13 @@ class Calibration:
     @classmethod
     def shipped(cls, estimator: AnyEstimator) -> Calibration:
         "The calibration of the shipped model, which `estimator` must be."
-        return cls.load(SHIPPED_CALIBRATION, estimator)
+        return _shipped(estimator.fingerprint)
 
 # %% ../../nbs/uncertainty/calibration.ipynb #1e496d2a
 def _identity(estimator: AnyEstimator | str) -> str:
     return estimator if isinstance(estimator, str) else estimator.fingerprint
+
+
+@cache
+def _shipped(fingerprint: str) -> Calibration:
+    return Calibration.load(SHIPPED_CALIBRATION, fingerprint)

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from ..data.people import People
 from ..evaluation.scores import Score, Scorer
+from ..pose.boxes import joint_boxes
 from ..pose.matching import match_joints
 from ..pose.skeleton import Skeleton
 from .calibration import PEAK, Calibration
@@ -21,7 +22,7 @@ from .observations import Observations
 from .regions import Regions
 
 # %% auto #0
-__all__ = ['FOLDS', 'ANSWERED', 'truth_for', 'Coverage', 'cross_fitted', 'error_when_answering', 'ause']
+__all__ = ['FOLDS', 'ANSWERED', 'truth_for', 'boxes_for', 'Coverage', 'cross_fitted', 'error_when_answering', 'ause']
 
 # %% ../../nbs/uncertainty/coverage.ipynb #75e0f4dc
 def truth_for(skeleton: Skeleton, people: People) -> NDArray[np.float32]:  # (N, J, 2)
@@ -31,6 +32,15 @@ def truth_for(skeleton: Skeleton, people: People) -> NDArray[np.float32]:  # (N,
         known = people.labelled[:, label] & people.skeleton.scored[label]
         truth[known, found] = people.joints[known, label]
     return truth
+
+# %% ../../nbs/uncertainty/coverage.ipynb #d28e8cf6
+def boxes_for(people: People) -> NDArray[Any]:  # (N, 4)
+    "The labelled boxes. Without any, those of the joints, grown by about a hand or a foot."
+    if people.box is not None:
+        return people.box
+    boxes = joint_boxes(people.joints, people.labelled)
+    extent = (boxes[:, 2:] - boxes[:, :2]).max(1, keepdims=True)
+    return np.asarray(boxes + 0.06 * extent * [-1, -1, 1, 1])
 
 # %% ../../nbs/uncertainty/coverage.ipynb #5dcaa109
 @dataclass(frozen=True, eq=False)

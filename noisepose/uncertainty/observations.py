@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from ..errors import InputError
@@ -19,12 +19,31 @@ from ..evaluation.sweep import noise_level
 from .cues import heatmap_cues
 
 # %% auto #0
-__all__ = ['REFERENCE_SIDE', 'Observations']
+__all__ = ['REFERENCE_SIDE', 'BOX_GAP', 'JOINT_GAP', 'near_edge', 'Observations']
 
 # %% ../../nbs/uncertainty/observations.ipynb #3c82dcfc
 REFERENCE_SIDE = 256
 
 # %% ../../nbs/uncertainty/observations.ipynb #85cc3f8b
+BOX_GAP, JOINT_GAP = 0.01, 0.05  # of the side of the person's square
+
+
+def near_edge(
+    boxes: NDArray[Any],  # (N, 4): left, top, right, bottom
+    joints: NDArray[Any],  # (N, J, 2); NaN where one was not found
+    side: NDArray[Any],  # (N,)
+    frame_size: ArrayLike,  # width and height: (2,), or (N, 2)
+) -> NDArray[np.bool_]:  # (N,)
+    "Who may reach out of the frame."
+    half = np.reshape(frame_size, (-1, 1, 2)) / 2
+
+    def within(points: NDArray[Any], gap: float) -> NDArray[Any]:
+        to_edge = half - abs(points + 0.5 - half)  # negative outside the frame
+        return np.asarray((to_edge < gap * side[:, None, None]).any((1, 2)))
+
+    return np.asarray(within(boxes.reshape(-1, 2, 2), BOX_GAP) | within(joints, JOINT_GAP))
+
+# %% ../../nbs/uncertainty/observations.ipynb #4e4809f9
 @dataclass(frozen=True, eq=False)
 class Observations:
     "N predicted people. An outside estimator needs only the cue `confidence`."
@@ -34,6 +53,7 @@ class Observations:
     side: NDArray[Any]  # (N,) of the person's square, in pixels
     sigma: NDArray[Any]  # (N,) as estimated in the frame; NaN if that is too small to tell
     correlation: NDArray[Any]  # (N,) likewise
+    at_edge: NDArray[np.bool_] | bool = False  # (N,) from `near_edge`, or one answer for all
 
     @classmethod
     def in_frame(
@@ -42,10 +62,12 @@ class Observations:
         joints: NDArray[Any],
         cues: dict[str, NDArray[Any]],
         side: NDArray[Any],
+        boxes: NDArray[Any],
     ) -> Observations:
         "The people of one frame, with the noise that is estimated in it."
         sigma, correlation = (np.full(len(joints), value) for value in noise_level(frame))
-        return cls(joints, cues, side, sigma, correlation)
+        at_edge = near_edge(boxes, joints, side, (frame.shape[2], frame.shape[1]))
+        return cls(joints, cues, side, sigma, correlation, at_edge)
 
     @classmethod
     def of(cls, located: Located, frame: Tensor) -> Observations:
@@ -53,7 +75,11 @@ class Observations:
         cues, heatmaps = {"confidence": located.confidence}, located.heatmaps
         if heatmaps is not None and heatmaps.shape[2] == heatmaps.shape[3]:
             cues = heatmap_cues(heatmaps)
-        return cls.in_frame(frame, located.joints, cues, located.sides)
+        return cls.in_frame(frame, located.joints, cues, located.sides, located.boxes)
+
+    @property
+    def maybe_cut_off(self) -> NDArray[np.bool_]:  # (N,)
+        return np.broadcast_to(self.at_edge, len(self))
 
     @property
     def level(self) -> NDArray[Any]:  # (N,)
@@ -90,7 +116,9 @@ class Observations:
     def __getitem__(self, rows: slice | NDArray[Any]) -> Observations:
         cues = {name: cue[rows] for name, cue in self.cues.items()}
         noise = self.sigma[rows], self.correlation[rows]
-        return Observations(self.joints[rows], cues, self.side[rows], *noise)
+        return Observations(
+            self.joints[rows], cues, self.side[rows], *noise, self.maybe_cut_off[rows]
+        )
 
     @classmethod
     def joined(cls, parts: Sequence[Observations]) -> Observations:
@@ -100,4 +128,5 @@ class Observations:
             name: np.concatenate([getattr(part, name) for part in parts])
             for name in ("joints", "side", "sigma", "correlation")
         }
-        return cls(cues=cues, **arrays)
+        at_edge = np.concatenate([part.maybe_cut_off for part in parts])
+        return cls(cues=cues, at_edge=at_edge, **arrays)
