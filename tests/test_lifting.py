@@ -214,7 +214,7 @@ def test_each_box_gets_a_zone_and_other_estimators_are_refused(lifter):
     with pytest.raises(InputError, match="An audit of this one"):
         lifter.zones(estimator(), image, boxes)
     with pytest.raises(InputError, match="four numbers"):
-        lifter.zones(estimator(), image, [[1, 2], [3]])
+        lifter.zones(estimator(), image, [[1, 2], [3]], within=Range())
     calibrated = replace(lifter, estimator=estimator().fingerprint)
     assert len(calibrated.zones(estimator(), image, boxes, within=Range())) == 2
     with pytest.raises(InputError, match="another estimator"):

@@ -65,9 +65,9 @@ def test_wrong_input_is_named_and_nothing_is_written(tmp_path, capsys, arguments
 
 
 def test_regions_grow_with_the_coverage_until_nothing_can_be_promised(tmp_path, capsys):
-    photo = get_sample_data("grace_hopper.jpg", asfileobj=False)
+    Image.fromarray(draw_figure(0, 23)[0]).resize((192, 192)).save(photo := tmp_path / "whole.png")
     half, most, nearly_all = (
-        predict(capsys, tmp_path, photo, "--box=0,0,512,1040", "--coverage", asked)[0]["people"][0]
+        predict(capsys, tmp_path, photo, "--box=45,20,141,155", "--coverage", asked)[0]["people"][0]
         for asked in (50, 90, 99.9)
     )
     assert 0 < half["joints"]["neck"]["radius"] < most["joints"]["neck"]["radius"]
@@ -101,6 +101,14 @@ def test_a_sliver_of_a_photo_has_joints_but_no_regions(tmp_path, capsys):
     Image.fromarray(PIXELS[:, :3]).save(tmp_path / "a.png")
     [person] = predict(capsys, tmp_path, tmp_path / "a.png", "--box=0,0,3,96")[0]["people"]
     assert person["body"] is None and "could not be estimated" in person["dont_know"]
+
+
+@pytest.mark.parametrize("box", ["0,0,512,600", "0,0,512,1040"])
+def test_a_person_whose_legs_are_cut_off_gets_no_regions(tmp_path, capsys, box):
+    photo = get_sample_data("grace_hopper.jpg", asfileobj=False)
+    [person] = predict(capsys, tmp_path, photo, f"--box={box}")[0]["people"]
+    assert person["body"] is None and "frame's edge" in person["dont_know"]
+    assert {joint["radius"] for joint in person["joints"].values()} == {None}
 
 
 def test_a_person_without_a_box_gets_no_regions(tmp_path, capsys):

@@ -88,7 +88,9 @@ def test_a_calibration_is_chosen_saved_and_measured(figures, quick, tmp_path):
     curves = pd.read_csv(tmp_path / "regions-answered.csv").query("answered == 100")
     assert curves.groupby("sigma").error.nunique().tolist() == [1, 1, 1]  # whatever the order
     assert curves.error.iloc[0] < curves.error.iloc[-1]
-    assert set(pd.read_csv(tmp_path / "regions-elsewhere.csv").data) == {"LSP", "MPII"}
+    assert set(pd.read_csv(tmp_path / "regions-elsewhere.csv").data) >= {"LSP", "MPII"}
+    edges = pd.read_csv(tmp_path / "regions-edges.csv", index_col="box")
+    assert (edges.stopped["clipped"] == 100).all() and (edges.missed["clipped"] == 0).all()
 
 
 def test_nobody_is_calibrated_on_who_was_trained_on(figures, quick, tmp_path):

@@ -19,6 +19,7 @@ from noisepose.safety.lifter import Lifter
 from noisepose.study.record import RECORD_FILE
 from noisepose.study.results import Results
 from noisepose.uncertainty.calibration import Calibration
+from noisepose.uncertainty.regions import reach_of
 from noisepose.weights import load_weights, save_weights
 
 STORED = Path(__file__).parent / "stored"
@@ -43,6 +44,7 @@ def test_a_stored_calibration_and_lifter_give_the_sizes_that_they_gave():
         simulated(1, seed=1)
     )
     assert regions.radii[0] == pytest.approx([5.7693, 5.1841, 47.8165], abs=1e-3)
+    assert (reach_of(regions.joints, regions.radii) <= regions.reach).all()
     zone = Lifter.load(STORED / "lifter.safetensors").zone(torch.ones(16, 8, 8), sigma=0.2)
     assert zone.poses.shape == (2, 16, 3) and zone.radius == pytest.approx(0.3)
 

@@ -24,7 +24,9 @@ from ..errors import InputError, run_script
 from ..evaluation.estimator import SHIPPED, Estimator, marks
 from ..outputs import check_replaceable, writing_result
 from ..pose.views import with_midpoints
+from .cut_offs import edge_table
 from .region_tables import METHODS, RegionTables, disc_sizes
+from .scenes import seen_frames
 from .variations import Variation, observe, random_variations
 from ..uncertainty.calibration import Calibration
 from ..uncertainty.coverage import cross_fitted
@@ -36,7 +38,7 @@ __all__ = ['EACH', 'STRONGEST', 'BANDS', 'TABLES', 'COMMAND', 'CALIBRATION', 'Ob
 # %% ../../nbs/recipes/calibration.ipynb #eca1f450
 EACH, STRONGEST = 12, 0.9  # variations of each calibration person, and their greatest sigma
 BANDS = 12  # of the level of noise
-TABLES = ("regions-choice", "regions", "regions-answered", "regions-elsewhere")
+TABLES = ("regions-choice", "regions", "regions-answered", "regions-elsewhere", "regions-edges")
 
 # %% ../../nbs/recipes/calibration.ipynb #f0c8c126
 def _observe_each(
@@ -101,13 +103,20 @@ def calibrate(observer: Observer, lsp: People, mpii: People, out: Path) -> None:
     chosen = choice.set_index("method").radius.idxmin()
     fitted = {n: Calibration.fit(seen, truth, groups, cues, BANDS) for n, cues in METHODS.items()}
     with writing_result(out / CALIBRATION, COMMAND) as draft:
-        fitted[chosen].save(draft, Estimator.load(observer.model))
+        fitted[chosen].save(draft, estimator := Estimator.load(observer.model))
 
     tables, clean = RegionTables(observer, fitted, chosen), slice(0, None, EACH)
     scores, curves = tables.under_noise(lsp[lsp.test], seen[clean], truth[clean], groups[clean])
     write("regions", scores)
     write("regions-answered", curves)
-    write("regions-elsewhere", tables.elsewhere(lsp[lsp.test], mpii[mpii.test]))
+    known_frames = seen_frames(mpii[mpii.test], mpii[~mpii.test])
+    write("regions-elsewhere", tables.elsewhere(lsp[lsp.test], mpii[mpii.test], known_frames))
+
+    edges = []
+    for data, everyone, every in [("LSP", lsp, 5), ("MPII", mpii, 1)]:
+        whole = everyone[everyone.test & everyone.labelled[:, everyone.skeleton.scored].all(1)]
+        edges.append(edge_table(estimator, fitted[chosen], whole[::every]).assign(data=data))
+    write("regions-edges", pd.concat(edges))
 
 # %% ../../nbs/recipes/calibration.ipynb #fa75c8c6
 COMMAND, CALIBRATION = "recipes.calibration", "calibration.safetensors"

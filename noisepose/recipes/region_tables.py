@@ -58,14 +58,18 @@ class Tested(NamedTuple):
     "Some people under one condition."
 
     condition: dict[str, Any]  # its columns
+    people: People
     seen: Observations
     truth: NDArray[Any]
-    scorer: Scorer
 
     def columns(self, calibration: Calibration) -> dict[str, Any]:
         regions = calibration.regions(self.seen)
-        coverage = Coverage.of(regions, self.truth, self.scorer)
-        return coverage.columns | disc_sizes(regions, self.seen, self.truth)
+        coverage = Coverage.of(regions, self.truth, Scorer(self.people))
+        at_edge = {"at_edge": 100 * self.seen.maybe_cut_off.mean()}
+        return coverage.columns | at_edge | disc_sizes(regions, self.seen, self.truth)
+
+    def only(self, rows: NDArray[np.bool_]) -> Tested:
+        return Tested(self.condition, self.people[rows], self.seen[rows], self.truth[rows])
 
 # %% ../../nbs/recipes/region_tables.ipynb #49591782
 def _error_curves(errors: NDArray[Any], orders: dict[str, NDArray[Any]]) -> list[dict[str, Any]]:
@@ -90,11 +94,11 @@ class RegionTables:
         self, people: People, conditions: Sequence[tuple[str, float, float]]
     ) -> Iterator[Tested]:
         variations = [Variation(open_noise(n)[0], sigma, zoom) for n, sigma, zoom in conditions]
-        (seen, truth), scorer = self.observe(people, [variations] * len(people)), Scorer(people)
+        seen, truth = self.observe(people, [variations] * len(people))
         for number, (noise, sigma, zoom) in enumerate(conditions):
             rows = slice(number, None, len(variations))
             condition = {"noise": noise, "sigma": sigma, "zoom": zoom}
-            yield Tested(condition, seen[rows], truth[rows], scorer)
+            yield Tested(condition, people, seen[rows], truth[rows])
 
     def under_noise(
         self,
@@ -126,18 +130,27 @@ class RegionTables:
                 lines.append(line | {"calibrated": "noisy"} | scores)
                 coverage = test.columns(on_clean[name])["coverage"]
                 lines.append(line | {"calibrated": "clean", "coverage": coverage})
-            inside = 100 * (errors <= fixed_radius).sum() / np.isfinite(errors).sum()
+            in_view = errors[~test.seen.maybe_cut_off]  # the people whom the others answer for
+            inside = 100 * (in_view <= fixed_radius).sum() / np.isfinite(in_view).sum()
             lines.append(condition | {"method": "fixed", "calibrated": "clean", "coverage": inside})
             if condition["noise"] == "g-div" and (sigma := condition["sigma"]) in (0, 0.4, 0.8):
                 curves += [{"sigma": sigma} | point for point in _error_curves(errors, orders)]
         return pd.DataFrame(lines), pd.DataFrame(curves)
 
-    def elsewhere(self, lsp: People, mpii: People) -> pd.DataFrame:
+    def elsewhere(
+        self,
+        lsp: People,
+        mpii: People,
+        known_frames: Sequence[str],  # of MPII, whose scenes the estimator was trained on
+    ) -> pd.DataFrame:
         "The chosen method on other sizes, noises and people."
-        changes = [("LSP", lsp[::4], RESIZED + OTHER_NOISES), ("MPII", mpii, ON_MPII)]
+        tests = [("LSP", test) for test in self.tested(lsp[::4], RESIZED + OTHER_NOISES)]
+        on_mpii = list(self.tested(mpii, ON_MPII))
+        tests += [("MPII", test) for test in on_mpii]
+        if (unseen := ~np.isin(mpii.frame, known_frames)).any():
+            tests += [("MPII, unseen scenes", test.only(unseen)) for test in on_mpii]
         return pd.DataFrame(
-            {"data": data, "people": len(people), **test.condition}
+            {"data": data, "people": len(test.people), **test.condition}
             | test.columns(self.fitted[self.chosen])
-            for data, people, conditions in changes
-            for test in self.tested(people, conditions)
+            for data, test in tests
         )
