@@ -2,12 +2,15 @@
 PYTHON ?= python3
 DATA ?= ../shared/data/mpii
 LAB_FOLDER ?= .
+LOWEST ?= .lowest-env
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 install = .venv/bin/uv pip install --quiet --compile-bytecode --python .venv/bin/python --editable
+run-notebooks = nbdev-test --n-workers 2 --skip-folder-re '^([_.]|experiments|benchmarks)'
+run-tests = pytest -q -n 2 --dist loadfile
 METADATA := settings.ini setup.py pyproject.toml
 
 .PHONY: study lab docs read bench export
-.PHONY: test lint types test-notebooks test-package test-lab test-site
+.PHONY: test lint types test-notebooks test-package test-lab test-site test-lowest
 
 study: .venv/.base
 	@.venv/bin/noisepose run $(ARGS)
@@ -38,7 +41,7 @@ export: .venv/.dev
 
 # Quickest first. Two processes with one thread each beat one with two.
 test: lint types test-notebooks test-package
-test-notebooks test-package test-lab: export OMP_NUM_THREADS = 1
+test-notebooks test-package test-lab test-lowest: export OMP_NUM_THREADS = 1
 
 lint: .venv/.dev
 	bash tests/check.sh
@@ -48,10 +51,15 @@ types: .venv/.dev
 
 # The study tests execute the experiments, and `make bench` the benchmarks.
 test-notebooks: .venv/.dev
-	.venv/bin/nbdev-test --n-workers 2 --skip-folder-re '^([_.]|experiments|benchmarks)'
+	.venv/bin/$(run-notebooks)
 
 test-package: .venv/.dev
-	.venv/bin/pytest -q -n 2 --dist loadfile
+	.venv/bin/$(run-tests)
+
+test-lowest: export PATH := $(abspath $(LOWEST))/bin:$(PATH)
+test-lowest: $(LOWEST)/.installed
+	$(LOWEST)/bin/$(run-notebooks)
+	$(LOWEST)/bin/$(run-tests)
 
 # These two need Chromium: on PATH, or named by CHROMIUM.
 test-lab: .venv/.dev
@@ -71,6 +79,13 @@ test-site: docs
 .venv/.dev: $(METADATA) | .venv/bin/uv
 	$(install) ".[dev,lab,bm3d,cluster]"
 	@touch $@ .venv/.base
+
+# From nothing, since uv would keep an installed version that is not the lowest.
+$(LOWEST)/.installed: $(METADATA) | .venv/bin/uv
+	.venv/bin/uv venv --quiet --clear --python .venv/bin/python $(LOWEST)
+	.venv/bin/uv pip install --quiet --python $(LOWEST)/bin/python --resolution lowest-direct \
+		--editable ".[dev,lab,bm3d,cluster]"
+	@touch $@
 
 .quarto-env:
 	@command -v micromamba >/dev/null || { echo "The site needs micromamba, to get Quarto." >&2; exit 1; }

@@ -1,10 +1,16 @@
 """The package's shape."""
 
 import ast
+import re
 import subprocess
 import sys
+from configparser import ConfigParser
+from importlib.metadata import packages_distributions
 from importlib.util import resolve_name
 from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 ROOT = Path(__file__).parents[1]
 FLOORS = [
@@ -49,6 +55,35 @@ def test_imports_point_down():
     }
     assert ("study", "training") in edges
     assert [(a, b) for a, b in edges if a != b and FLOOR[a] <= FLOOR[b]] == []
+
+
+def requirements(*groups):
+    settings = ConfigParser()
+    settings.read(ROOT / "settings.ini", encoding="utf-8")
+    lines = "\n".join(settings["DEFAULT"][f"{group}requirements"] for group in groups)
+    return [Requirement(line) for line in lines.splitlines() if line]
+
+
+def test_every_imported_package_is_declared():
+    extras = {"ipywidgets": "lab_", "bm3d": "bm3d_", "distributed": "cluster_"}
+    names = {name for file in (ROOT / "noisepose").rglob("*.py") for name in imported(file)}
+    for notebook in ROOT.glob("nbs/experiments/*.ipynb"):  # which the wheel carries
+        names |= set(re.findall(r'(?m)^ *"(?:from|import) (\w+)', notebook.read_text("utf-8")))
+    # Triton comes with torch wherever it can run, in the one version that this torch takes.
+    packages = {name.split(".")[0] for name in names} - {"noisepose", "triton"}
+    providers, undeclared = packages_distributions(), []
+    for package in packages - sys.stdlib_module_names:
+        declared = {canonicalize_name(r.name) for r in requirements("", extras.get(package, ""))}
+        if declared.isdisjoint(map(canonicalize_name, providers.get(package, [package]))):
+            undeclared.append(package)
+    assert {"torch", "yaml", "IPython"} < packages and undeclared == []
+
+
+def test_every_requirement_has_a_lowest_version():
+    everything = requirements("", "lab_", "bm3d_", "cluster_", "dev_")
+    assert [
+        r.name for r in everything if not {">=", "=="} & {s.operator for s in r.specifier}
+    ] == []
 
 
 def test_the_light_commands_do_not_import_torch():
