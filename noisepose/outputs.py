@@ -35,7 +35,7 @@ def check_replaceable(paths: Iterable[Path], command: str) -> None:
         if path.parent not in ledgers:
             ledgers[path.parent] = set()
             with suppress(FileNotFoundError):
-                ledgers[path.parent].update((path.parent / LEDGER).read_text().splitlines())
+                ledgers[path.parent].update((path.parent / LEDGER).read_text("utf-8").splitlines())
         if _entry(path, command) not in ledgers[path.parent]:
             raise InputError(
                 f"{path} exists, and is not as `noisepose {command}` wrote it. "
@@ -59,7 +59,7 @@ def adopt(path: Path, command: str) -> None:
 
 
 def _enter(file: Path, folder: Path, command: str) -> None:
-    with (folder / LEDGER).open("a") as ledger:
+    with (folder / LEDGER).open("a", encoding="utf-8") as ledger:
         ledger.write(_entry(file, command) + "\n")
 
 # %% ../nbs/outputs.ipynb #7bcafa84

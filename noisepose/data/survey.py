@@ -104,7 +104,7 @@ def _recall(memo: Path | None) -> dict[str, list[Any]]:
 
 def _remember(memo: Path, frames: dict[str, list[Any]]) -> None:
     with write_atomically(memo) as draft:
-        draft.write_text(json.dumps({"check": _checksum(frames), "frames": frames}))
+        draft.write_text(json.dumps({"check": _checksum(frames), "frames": frames}), "utf-8")
 
 # %% ../../nbs/data/survey.ipynb #1073f6cc
 def _examine(path: str, bits: int | None) -> list[Any] | str:

@@ -82,7 +82,7 @@ def write_heatmaps(out: Path, lsp: Path, blind: Path, plain: Path, workers: int)
     check_replaceable([out / f"{name}.heatmaps" for name in shares], COMMAND)
     for name, model in zip(ESTIMATORS, models, strict=True):
         with writing_result(out / f"{name}.fingerprint", COMMAND) as draft:
-            draft.write_text(Estimator.load(model).fingerprint)
+            draft.write_text(Estimator.load(model).fingerprint, "utf-8")
     for name, people in shares.items():
         sigmas = TESTED if name == "test" else TRAINED
         groups = [people[start : start + 8] for start in range(0, len(people), 8)]
@@ -162,7 +162,7 @@ class LifterRun:
             "history": history,
         }
         with writing_result(self.file("json"), COMMAND) as draft:
-            draft.write_text(json.dumps(record))
+            draft.write_text(json.dumps(record), "utf-8")
 
     def evaluate(self, lifter: Lifter, index: int) -> pd.DataFrame:
         "Calibrate for one of `ESTIMATORS`, and measure each test frame under each condition."
@@ -173,7 +173,10 @@ class LifterRun:
         condition = torch.randint(count, (len(truth),), generator=generator, device=device)
         estimator = torch.full_like(condition, index)
         heatmaps = self.library("calibration").simulate(points, estimator, condition, generator)
-        kinds, whose = condition // len(TRAINED), (self.out / f"{name}.fingerprint").read_text()
+        kinds, whose = (
+            condition // len(TRAINED),
+            (self.out / f"{name}.fingerprint").read_text("utf-8"),
+        )
         lifter = calibrate(lifter, *heatmaps, truth, kinds, EDGES, generator, whose)
         if name == "blind":
             self.save(lifter)

@@ -47,7 +47,7 @@ def summarise(frames: pd.DataFrame) -> pd.DataFrame:
 # %% ../../nbs/recipes/lifter_tables.ipynb #d1a77c23
 def publish(out: Path) -> None:
     "Write the tables of all runs in a folder, and the `small-v` that validated best."
-    records = [json.loads(file.read_text()) for file in sorted(out.glob("*.json"))]
+    records = [json.loads(file.read_bytes()) for file in sorted(out.glob("*.json"))]
     done = {(record["model"], record["steps"]) for record in records}
     if "small-v" not in dict(done) or any(("regressor", steps) not in done for _, steps in done):
         raise InputError(

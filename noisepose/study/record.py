@@ -104,7 +104,7 @@ class Record:
     def save(self, folder: Path) -> None:
         "Write the record into a run's folder."
         with write_atomically(folder / RECORD_FILE) as path:
-            path.write_text(self.as_json())
+            path.write_text(self.as_json(), "utf-8")
 
     @classmethod
     def load(cls, folder: Path) -> Record:

@@ -88,7 +88,9 @@ SIGMAS = tuple(step / 20 for step in range(17))
 
 # %% ../../nbs/study/rows.ipynb #ecbfcc49
 _TABLE = list(
-    csv.DictReader(files("noisepose.study").joinpath("published.csv").read_text().splitlines())
+    csv.DictReader(
+        files("noisepose.study").joinpath("published.csv").read_text("utf-8").splitlines()
+    )
 )
 TABLE_COLUMNS = tuple(_TABLE[0])
 PRINTED_SIGMAS = tuple(sigma for sigma in SIGMAS if f"{sigma:.2f}" in TABLE_COLUMNS)
