@@ -82,7 +82,7 @@ def with_all_joints(people: People) -> People:
     return replace(people, joints=joints, labelled=labelled, skeleton=skeleton)
 
 # %% ../../nbs/recipes/calibration.ipynb #094bd48e
-def calibrate(observer: Observer, lsp: People, mpii: People, out: Path) -> None:
+def calibrate(observer: Observer, lsp: People, mpii: People, trained_on: People, out: Path) -> None:
     "Write the calibration, and then the tables."
 
     def write(name: str, table: pd.DataFrame) -> None:
@@ -109,7 +109,7 @@ def calibrate(observer: Observer, lsp: People, mpii: People, out: Path) -> None:
     scores, curves = tables.under_noise(lsp[lsp.test], seen[clean], truth[clean], groups[clean])
     write("regions", scores)
     write("regions-answered", curves)
-    known_frames = seen_frames(mpii[mpii.test], mpii[~mpii.test])
+    known_frames = seen_frames(mpii[mpii.test], trained_on[~trained_on.test])
     write("regions-elsewhere", tables.elsewhere(lsp[lsp.test], mpii[mpii.test], known_frames))
 
     edges = []
@@ -128,12 +128,15 @@ def main(arguments: Sequence[str] | None = None) -> None:
     for name in ("lsp", "mpii", "out"):
         parser.add_argument(name, type=Path)
     parser.add_argument("--model", type=Path, default=SHIPPED, help="by default the shipped one")
+    parser.add_argument("--trained-on", type=Path, help="by default MPII's own training people")
     parser.add_argument("--workers", type=int, default=1)
     given = parser.parse_args(arguments)
     names = [CALIBRATION, *(f"{table}.csv" for table in TABLES)]
     check_replaceable([given.out / name for name in names], COMMAND)
-    lsp, mpii = (load_people(folder).people for folder in (given.lsp, given.mpii))
-    calibrate(Observer(given.model, given.out / "cache", given.workers), lsp, mpii, given.out)
+    folders = given.lsp, given.mpii, given.trained_on or given.mpii
+    lsp, mpii, trained_on = (load_people(folder).people for folder in folders)
+    observer = Observer(given.model, given.out / "cache", given.workers)
+    calibrate(observer, lsp, mpii, trained_on, given.out)
 
 # %% ../../nbs/recipes/calibration.ipynb #dc55ec02
 if __name__ == "__main__" and __spec__:  # a notebook has no `__spec__`
