@@ -1,6 +1,7 @@
 """The package's shape."""
 
 import ast
+import json
 import re
 import subprocess
 import sys
@@ -99,3 +100,11 @@ def test_notebooks_hold_no_path_of_the_machine_that_ran_them():
     paths = (f"{Path.home()}/", "/tmp/", "site-packages")
     assert len(notebooks) > 50
     assert [n.name for n in notebooks if any(p in n.read_text("utf-8") for p in paths)] == []
+
+
+def test_the_front_page_shows_the_limits_of_the_readme():
+    limits = (
+        (ROOT / "README.md").read_text("utf-8").partition("## Limits\n")[2].partition("\n## ")[0]
+    )
+    [shown] = json.loads((ROOT / "nbs/index.ipynb").read_bytes())["cells"][-1]["outputs"]
+    assert "".join(shown["data"]["text/markdown"]) == limits.replace("](nbs/", "]("), "run it again"

@@ -272,7 +272,8 @@ def test_a_rare_stray_joint_passes_in_training_frames_only(strays, left):
 def test_of_several_sets_only_those_with_test_people_are_named_as_such(tmp_path, shared):
     (data := tmp_path / "photos").mkdir()
     (data / "lsp").symlink_to(shared / "lsp")
-    write_figures(data / "figures", train=10, test=0)
+    write_figures(data / "figures", train=10, test=1)
+    (data / "figures/annot/valid.json").unlink()
     assert study(tmp_path / "out", data, "1").data.facts["Test data"] == "photos/lsp"
 
 
