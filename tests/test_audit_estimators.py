@@ -9,7 +9,7 @@ import torch
 from dots import JOINTS, brightest
 from onnx import TensorProto, helper
 
-from noisepose.audits.remedy import adapted
+from noisepose.audits.fine_tuning import adapted
 from noisepose.denoisers.blur import Blur
 from noisepose.denoisers.bm3d import BM3D, MARGIN
 from noisepose.denoisers.self_tuning import SelfTuning

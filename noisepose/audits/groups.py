@@ -19,7 +19,6 @@ from numpy.typing import NDArray
 from ..data.people import People
 from ..data.survey import Survey
 from ..errors import InputError
-from ..images import read_pixels
 
 # %% auto #0
 __all__ = ['THUMBNAIL', 'SAME_LOOK', 'SAME_PLACE', 'SAME_JOINTS', 'FLAT', 'RECENT', 'video_of', 'look_of', 'twins_of',
@@ -59,7 +58,7 @@ def _alike(look: NDArray[Any], others: NDArray[Any]) -> NDArray[np.bool_]:
 
 def _crop_looks(people: People) -> NDArray[np.float32]:
     "The look of each of one frame's people."
-    pixels = read_pixels(people.folder / people.frame[0], upright=people.upright)
+    pixels = people.read_frame(people.frame[0])
     last, reach = np.array(pixels.shape[1::-1]) - 1, people.side[:, None] / 2
     starts, ends = (np.clip(people.centre + way * reach, 0, last).astype(int) for way in (-1, 1))
     crops = (pixels[y : b + 1, x : r + 1] for (x, y), (r, b) in zip(starts, ends, strict=True))
@@ -77,7 +76,7 @@ def twins_of(
     apart = np.square(joints[others] - joints[row]).sum(2)
     near = (apart <= (SAME_PLACE * heads[row]) ** 2).sum(1)
     others = others[near >= np.maximum(SAME_JOINTS * np.isfinite(apart).sum(1), 1)]
-    return others[_alike(looks[row], looks[others])]
+    return np.asarray(others[_alike(looks[row], looks[others])])
 
 # %% ../../nbs/audits/groups.ipynb #3c8dd41d
 RECENT = 64  # people
@@ -112,7 +111,7 @@ def _link_twins(group: NDArray[np.intp], people: People, sizes: Mapping[str, Any
 
 def _link_empty(group: NDArray[np.intp], people: People, empty: Sequence[str]) -> None:
     first = len(group) - len(empty)
-    looks = np.array([look_of(read_pixels(people.folder / n, people.upright)) for n in empty])
+    looks = np.array([look_of(people.read_frame(name)) for name in empty])
     for number, look in enumerate(looks):
         _link(group, first + np.r_[number, np.flatnonzero(_alike(look, looks[:number]))])
 

@@ -6,16 +6,24 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
+from os import PathLike
 from pathlib import Path
 
-from .findings import PERCENTILES, Findings
-from .pictures import accuracy_chart, worst_frames
-from .verdict import DISCLAIMER, VERDICT_FILE, Verdict, cautions, explain
+from .folder import VERDICT_FILE, calibration_file
+from .pictures import worst_frames
+from .request import NONE, TUNED, name_of
+from .results import Audit
+from .scoring import PERCENTILES, calibrate
+from .verdict import DISCLAIMER
 from ..evaluation.scores import joint_groups
 from ..files import digest
+from ..outputs import writing_result
 from ..report.page import embed_panels, render_page
 from ..report.text import latex, write_csv, write_text
+from ..runtime.hardware import provenance
 
 # %% auto #0
 __all__ = ['NOISE_WORDS', 'scores_latex', 'write_report']
@@ -28,85 +36,111 @@ NOISE_WORDS = {  # what a reader must know of a noise and its sigma, by the nois
     "shot": "Poisson, with the deviation sigma at mid-grey",
     "impulse": "salt and pepper, on the share 4 sigma² of the pixels",
     "correlated": "Gaussian, with a coarse grain",
+    "realistic": "of a camera that is drawn for each frame",
     "jpeg": "Gaussian, then JPEG at quality 50, and neither at sigma 0",
 }
 
 # %% ../../nbs/audits/report.ipynb #844991b8
-def scores_latex(findings: Findings) -> str:
+def scores_latex(audited: Audit) -> str:
     "The table of accuracy, as a `tabular` that needs no package."
-    sigmas = findings.request.sigmas
+    sigmas = audited.request.sigmas
     lines = [["Setup", *(rf"$\sigma = {sigma:g}$" for sigma in sigmas)]]
-    for name, entry in findings.entries.items():
-        cells = (
-            f"{s.value:.1f} ({s.low:.1f}--{s.high:.1f})" for s in findings.curve(name).values()
-        )
-        lines.append([latex(entry.label), *cells])
+    for name, candidate in audited.candidates.items():
+        cells = (f"{s.value:.1f} ({s.low:.1f}--{s.high:.1f})" for s in audited.curve(name).values())
+        lines.append([latex(candidate.label), *cells])
     head, *body = (" & ".join(line) + r" \\" for line in lines)
-    note = f"% Correct joints in percent, with 95% intervals. {latex(findings.basis)}"
+    note = f"% Correct joints in percent, with 95% intervals. {latex(audited.basis)}"
     opening = rf"\begin{{tabular}}{{l{'r' * len(sigmas)}}}"
     return "\n".join(
         [note, opening, r"\hline", head, r"\hline", *body, r"\hline", r"\end{tabular}", ""]
     )
 
 # %% ../../nbs/audits/report.ipynb #6b87d0a2
-def _inputs(findings: Findings) -> dict[str, str]:
-    "A hash of everything that was read."
-    audit, request = findings.audit, findings.request
-    files = [*audit.sample.loaded.files, *filter(None, [request.ffdnet])]
-    if request.camera:
-        files.append(Path(request.noise).expanduser())
+def _shown(value: object) -> str:
+    "An argument without the folders of its files."
+    if isinstance(value, dict):
+        return ", ".join(_shown(name if part is None else part) for name, part in value.items())
+    if isinstance(value, tuple):
+        return ", ".join(map(str, value))
+    if isinstance(value, str | PathLike):
+        return Path(value).absolute().name
+    return str(value) if isinstance(value, int | float) else f"{name_of(value)} (from Python)"
+
+
+def _arguments(audited: Audit) -> dict[str, str]:
+    given = {n: v for n, v in vars(audited.request).items() if v not in (None, "", ())}
+    texts = {"group", "setup"}  # a slash in these is no folder
     return {
-        "Audited labels and frames": audit.sample.frames.fingerprint(audit.sample.people),
-        **{f"Estimator {candidate.name}": candidate.source for candidate in audit.candidates},
-        **{f"{file.parent.name}/{file.name}": digest(file) for file in files if file.is_file()},
+        n: v if n in texts else _shown(v) for n, v in given.items() if n not in ("out", "camera")
     }
 
 
-def _figures(findings: Findings, folder: Path) -> dict[str, object]:
-    chart = accuracy_chart(findings)
-    chart.save(folder / "accuracy.png")
-    chart.save(folder / "accuracy.pdf")
-    strip, captions = worst_frames(
-        findings, findings.decision.setup, findings.request.noise_range[-1]
-    )
-    strip.save(folder / "worst.png")
-    overlays = embed_panels(folder / "worst.png", len(captions)) if captions else []
+def _inputs(audited: Audit) -> dict[str, str]:
+    "A hash of everything that was read."
+    data, request = audited.data, audited.request
+    named = [request.noise, *request.denoisers.values()]
+    paths = [Path(part).expanduser() for part in named if isinstance(part, str | PathLike)]
+    files = [file for file in [*data.loaded.files, *paths] if file.suffix and file.is_file()]
+    sources = {name: _shown(model) for name, model in request.models.items()}
+    sources[TUNED] = f"{request.fine_tune:,} steps"
     return {
-        "curves": embed_panels(folder / "accuracy.png", len(chart.axes)),
+        "Audited labels and frames": data.frames.fingerprint(data.people),
+        **{
+            f"Estimator {n}": f"{sources[n]}, {e.fingerprint}"
+            for n, e in audited.estimators.items()
+        },
+        **{f"{file.absolute().parent.name}/{file.name}": digest(file) for file in files},
+    }
+
+
+def _write(path: Path, writer: Callable[[Path], object]) -> Path:
+    with writing_result(path, "audit") as draft:
+        writer(draft)
+    return path
+
+
+def _figures(audited: Audit, folder: Path) -> dict[str, object]:
+    chart, strongest = audited.plot(), audited.request.noise_range[-1]
+    strip, captions = worst_frames(audited, audited.verdict.setup, strongest)
+    _write(folder / "accuracy.pdf", chart.save)
+    curves, worst = (
+        _write(folder / "accuracy.png", chart.save),
+        _write(folder / "worst.png", strip.save),
+    )
+    overlays = embed_panels(worst, len(captions)) if captions else []
+    return {
+        "curves": embed_panels(curves, len(chart.axes)),
         "worst": list(zip(overlays, captions, strict=True)),
     }
 
 # %% ../../nbs/audits/report.ipynb #9eecb887
-def write_report(findings: Findings) -> Verdict:
+def write_report(audited: Audit, out: Path) -> None:
     "Write the page, tables, figures, calibrations and verdict into the audit's folder."
-    request, out, decision = findings.request, findings.request.out, findings.decision
-    verdict = Verdict(decision.answer, decision.setup, explain(findings), cautions(findings))
-    write_csv(out / "scores.csv", findings.scores)
-    write_csv(out / "joints.csv", findings.joint_scores)
-    write_text(out / "scores.tex", scores_latex(findings))
-    for name, entry in findings.entries.items():
-        if entry.denoiser == "none":  # a file is tied to an estimator, and knows of no denoiser
-            path = out / "calibrations" / f"{name}.safetensors"
-            findings.calibration(name).save(path, entry.candidate.estimator)
+    _write(out / "scores.csv", partial(write_csv, table=audited.scores))
+    _write(out / "joints.csv", partial(write_csv, table=audited.joint_scores))
+    _write(out / "scores.tex", partial(write_text, text=scores_latex(audited)))
+    for name, candidate in audited.candidates.items():
+        if candidate.denoiser_name == NONE:  # a file is tied to an estimator, and knows no denoiser
+            fitted = calibrate(audited.performance[name], candidate.estimator, audited.data)
+            _write(
+                out / calibration_file(name), partial(fitted.save, estimator=candidate.estimator)
+            )
     page = render_page(
         "audits/report.html.jinja",
         title="Audit of pose estimation under noise",
-        findings=findings,
-        audit=findings.audit,
-        request=request,
-        verdict=verdict,
+        audit=audited,
+        request=audited.request,
+        verdict=audited.verdict,
         disclaimer=DISCLAIMER,
-        noise_words=NOISE_WORDS.get(request.noise),
+        noise_words=NOISE_WORDS.get(str(audited.request.noise)),
         percentiles=PERCENTILES,
-        joints=list(joint_groups(findings.people)),
-        inputs=_inputs(findings),
-        arguments={
-            name: ", ".join(map(str, value)) if isinstance(value, tuple) else value
-            for name, value in asdict(request).items()
-            if value not in (None, "")
-        },
-        **_figures(findings, out / "figures"),
+        joints=list(joint_groups(audited.data.people)),
+        inputs=_inputs(audited),
+        arguments=_arguments(audited),
+        provenance=provenance(),
+        **_figures(audited, out / "figures"),
     )
-    write_text(out / "report.html", page)
-    write_text(out / VERDICT_FILE, json.dumps(asdict(verdict), indent=1))
-    return verdict
+    _write(out / "report.html", partial(write_text, text=page))
+    _write(
+        out / VERDICT_FILE, partial(write_text, text=json.dumps(asdict(audited.verdict), indent=1))
+    )

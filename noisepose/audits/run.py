@@ -6,32 +6,32 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from joblib import cpu_count
 
+from .folder import NOTEBOOK_FILE, VERDICT_FILE, check_free, claimed
 from .request import Request
-from .verdict import VERDICT_FILE, Verdict
+from .verdict import Verdict
 from ..errors import InputError
 from ..jobs.graph import run_jobs
 from ..jobs.job import Job, Workers, experiment
-from ..jobs.store import Store
 
 # %% auto #0
 __all__ = ['run_audit']
 
 # %% ../../nbs/audits/run.ipynb #d22ee5e5
-def _parameters(request: Request) -> dict[str, Any]:
-    return dict(json.loads(json.dumps(asdict(request), default=str)))
-
-# %% ../../nbs/audits/run.ipynb #ac62ca8f
-def run_audit(request: Request, threads: int | None = None) -> Verdict:
-    "Execute the audit's notebook with papermill, and leave it in the folder's `notebooks`."
-    job = Job("audit", experiment("audit"), _parameters(request), seconds=120)
-    with Store(request.out / "artefacts").lock("audit"):  # another audit may be using this folder
-        (request.out / VERDICT_FILE).unlink(missing_ok=True)
-        [outcome] = run_jobs([job], request.out / "notebooks", Workers(1, threads or cpu_count()))
+def run_audit(out: Path, threads: int | None = None, **arguments: Any) -> Verdict:
+    "Execute the audit's notebook with papermill. The arguments are those of `Request.of`."
+    given = {name: value for name, value in (arguments | {"out": out}).items() if value is not None}
+    with claimed(out) as store:
+        check_free(out, [NOTEBOOK_FILE])
+        Request.of(**given)
+    parameters = json.loads(json.dumps(given, default=str))  # papermill takes no paths
+    job = Job("audit", experiment("audit"), parameters, seconds=120)
+    with store.lock("command"):  # so that the verdict which is read is this command's
+        [outcome] = run_jobs([job], out / "notebooks", Workers(1, threads or cpu_count()))
         if outcome.status != "done":
             raise InputError(f"{outcome.error} See {outcome.notebook}")
-        return Verdict(**json.loads((request.out / VERDICT_FILE).read_bytes()))
+        return Verdict(**json.loads((out / VERDICT_FILE).read_bytes()))

@@ -104,13 +104,9 @@ def _predict(given: Namespace) -> int:
 
 
 def _audit(given: Namespace) -> int:
-    from noisepose.audits.request import Request
     from noisepose.audits.run import run_audit
 
-    asked = {
-        name: value for name, value in vars(given).items() if name not in ("action", "threads")
-    }
-    verdict = run_audit(Request.of(**asked), given.threads)
+    verdict = run_audit(**{name: value for name, value in vars(given).items() if name != "action"})
     print(verdict, given.out / "report.html", sep="\n")
     return 0 if verdict.ok else 1
 
@@ -293,9 +289,11 @@ def parser() -> ArgumentParser:
         "a file from fit-noise or file.py:name",
     )
     add("--sigmas", help="default: 0,0.1,0.2; for a camera 0,1,2 times its noise")
-    add("--denoisers", help="default: none,blur,bm3d")
+    add("--denoisers", help="default: none,blur,bm3d; also file.py:name")
     add("--ffdnet", type=_path, metavar="WEIGHTS", help="add FFDNet to the denoisers")
-    add("--require", type=float, metavar="PERCENT", help="fail unless a setup meets this")
+    add("--require", type=float, metavar="PERCENT", help="fail unless the setup meets this")
+    add("--setup", metavar="NAME", help="the one that must pass (default: the first model alone)")
+    add("--joints", metavar="NAMES", help="those that count (default: all that are labelled)")
     add("--up-to", type=float, metavar="SIGMA", help="the range of --require (default: all)")
     add("--group", metavar="RULE", help="'folder', or a pattern that names a frame's video")
     add("--confident", type=float, metavar="C", help="an error is confident from C on (0.5)")
@@ -303,6 +301,7 @@ def parser() -> ArgumentParser:
     add("--limit", type=_count, metavar="PEOPLE", help="audit this many people only")
     add("--seed", type=int, help="of the noise and the splits (default: 0)")
     add("--skip-bad-frames", action="store_true", help="leave out missing and damaged frames")
+    _add_reading(add)
     add("--threads", type=_count, metavar="N", help="default: one a core")
     return top
 

@@ -68,7 +68,7 @@ GATE = 4.0
 MISSED = -1
 
 
-def _mostly(true: NDArray[np.bool_], among: NDArray[np.bool_]) -> NDArray[np.bool_]:
+def _mostly(true: Any, among: Any) -> NDArray[np.bool_]:
     "Whether something holds for at least half of the joints, and for at least one."
     return np.asarray(2 * true.sum(-1) >= np.maximum(among.sum(-1), 1))
 
@@ -109,6 +109,7 @@ def extra_detections(
     errors = np.where(labelled, relative_errors(found[:, None], joints, head), np.inf)
     second_guess = _mostly(errors < SECOND_GUESS, np.isfinite(errors)).any(1)
     points, boxes = found[:, :, None], ignored[None, None]
-    inside = ((points >= boxes[..., :2]) & (points <= boxes[..., 2:])).all(3).any(2)
+    within: NDArray[Any] = (points >= boxes[..., :2]) & (points <= boxes[..., 2:])
+    inside = np.any(within.all(3), axis=2)
     excused = _mostly(inside, np.isfinite(found).all(2)) & ~second_guess
     return np.asarray(~np.isin(np.arange(len(found)), chosen) & ~excused)
