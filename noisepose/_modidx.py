@@ -1217,6 +1217,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                       'noisepose.jobs.reads.Reads.add': ('jobs/reads.html#reads.add', 'noisepose/jobs/reads.py'),
                                       'noisepose.jobs.reads.Reads.add_written': ( 'jobs/reads.html#reads.add_written',
                                                                                   'noisepose/jobs/reads.py'),
+                                      'noisepose.jobs.reads.Reads.runs': ('jobs/reads.html#reads.runs', 'noisepose/jobs/reads.py'),
                                       'noisepose.jobs.reads._add_hook': ('jobs/reads.html#_add_hook', 'noisepose/jobs/reads.py'),
                                       'noisepose.jobs.reads._is_input': ('jobs/reads.html#_is_input', 'noisepose/jobs/reads.py'),
                                       'noisepose.jobs.reads._note': ('jobs/reads.html#_note', 'noisepose/jobs/reads.py'),

@@ -1,5 +1,6 @@
 """A study never reuses a result after a file that the user's code reads has changed."""
 
+import runpy
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -152,9 +153,10 @@ def read():
 
 def test_logs_temporary_files_and_libraries_are_no_inputs(figures):
     write("""
-import cv2, importlib.metadata, traceback
+import ctypes, cv2, importlib.metadata, sqlite3, traceback
 def denoise(images, sigma):
     import wave
+    ctypes.CDLL(None), sqlite3.connect(":memory:").close()
     importlib.metadata.version("torch"), traceback.format_stack()
     with open("log", "a") as log: log.write(".")
     with tempfile.TemporaryDirectory() as folder:
@@ -168,6 +170,20 @@ ROW = Row("mine", denoiser="mine.py:denoise", sigma_set=0.3)
     assert Path("log").read_text() == "."
     assert denoising.part.identity == source_key("mine.py:denoise")
     assert not Path("out/artefacts/all-reads").exists()
+
+
+def test_a_script_that_holds_its_own_parts_does_not_count_what_it_reads_itself(figures):
+    write("""
+def same(images, sigma): return images
+ROW = Row("mine", denoiser="mine.py:same", sigma_set=0.3)
+if __name__ == "__main__":
+    first = study().trial("mine").key(0.6)
+    gain(), (HERE / "gain.json").write_text("2")
+    second = study().trial("mine").key(0.6)
+""")
+    script = Path("mine.py").resolve()
+    names = runpy.run_path(str(script), {"study": lambda: study(figures)}, "__main__")
+    assert names["first"] == names["second"] and not Path("out/artefacts/all-reads").exists()
 
 
 def test_a_part_that_reads_nothing_has_the_key_of_the_first_release(figures):

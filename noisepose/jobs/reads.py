@@ -61,6 +61,13 @@ class Reads:
     written: set[Path] = field(default_factory=set)
     listeners: dict[Path, Callable[[str], None]] = field(default_factory=dict)  # told of new files
 
+    def runs(self, file: str, module: str) -> bool:
+        "Whether this is the loaded code, and not the same file run as a script or imported."
+        main, *siblings = map(str, self.sources)
+        if file == main:
+            return module.startswith("part_")  # as `load_part` names it
+        return file in siblings and module != "__main__"
+
     def add(self, name: str, in_our_call: bool) -> None:
         "Note that the code is about to read a file."
         path = Path(os.path.abspath(name))
@@ -103,7 +110,7 @@ def _note(file: object, writes: bool = False) -> None:
     if not isinstance(file, str | bytes | os.PathLike) or getattr(_NOTING, "busy", False):
         return
     name, in_our_call = os.fsdecode(file), False
-    files = [(str(source), reads) for reads in list(_WATCHED.values()) for source in reads.sources]
+    watched = list(_WATCHED.values())
     readers: set[Reads] = set()
     for frame, _ in walk_stack(sys._getframe()):
         module = str(frame.f_globals.get("__name__"))
@@ -111,7 +118,9 @@ def _note(file: object, writes: bool = False) -> None:
             in_our_call |= module.startswith("noisepose.")
         elif module.startswith(_CODE_READERS) and not writes:
             return
-        readers.update(reads for source, reads in files if source == frame.f_code.co_filename)
+        if module.startswith("noisepose.study"):
+            break  # beyond lies whoever started the study
+        readers.update(reads for reads in watched if reads.runs(frame.f_code.co_filename, module))
     _NOTING.busy = True
     try:
         for reads in readers:
@@ -126,7 +135,9 @@ def _note(file: object, writes: bool = False) -> None:
 def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
     if event == "open":
         _note(arguments[0], writes=bool(arguments[2] & (os.O_WRONLY | os.O_CREAT)))
-    elif event in ("os.listdir", "os.scandir", "sqlite3.connect", "ctypes.dlopen"):
+    elif event in ("os.listdir", "os.scandir"):
+        _note(arguments[0])
+    elif event in ("sqlite3.connect", "ctypes.dlopen") and os.path.isfile(arguments[0] or ""):
         _note(arguments[0])
     elif event in ("tempfile.mkstemp", "tempfile.mkdtemp"):
         _note(arguments[0], writes=True)
