@@ -1,4 +1,4 @@
-"""The figures of the page on regions."""
+"""The figures and tables of the page on regions."""
 
 import pandas as pd
 from matplotlib import pyplot as plt
@@ -85,8 +85,27 @@ def summary(scores: pd.DataFrame) -> pd.DataFrame:
             "Inside (%)": f"{s.coverage:.1f} ({s.coverage_low:.1f} to {s.coverage_high:.1f})",
             "Worst joint (%)": f"{s.worst_joint:.1f}",
             "Bodies inside (%)": f"{s.body_coverage:.1f}",
-            "Don't know (%)": f"{s.dont_know:.1f}",
+            "Don't know (% of joints)": f"{s.dont_know:.1f}",
+            "At the edge (% of people)": f"{s.at_edge:.1f}",
             "Median radius (% of the side)": f"{s.radius:.1f}",
         }
         for s in scores.itertuples()
     )
+
+
+def edges(counts: pd.DataFrame) -> pd.DataFrame:
+    """Stops and misses for whole people and for those who are cut off."""
+    cases = {
+        "whole": "Whole",
+        "clipped": "Cut off; box clipped to the frame",
+        "past": "Cut off; box past the edge",
+        "visible": "Cut off; box around the visible joints",
+    }
+    shares = {
+        "stopped": "Don't know (%)",
+        "missed": "Misses (%)",
+        "stopped_without": "Don't know, without the rule (%)",
+        "missed_without": "Misses, without the rule (%)",
+    }
+    lines = {"Data": counts.data, "Person": counts.box.map(cases), "Pictures": counts.pictures}
+    return pd.DataFrame(lines | {name: counts[key].round(1) for key, name in shares.items()})
