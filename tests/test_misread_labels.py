@@ -7,6 +7,8 @@ import pytest
 from label_files import hrnet_records, invent, write_json, write_newell
 from PIL import Image, ImageOps
 
+from noisepose.audits.data import AuditData
+from noisepose.audits.request import Request
 from noisepose.cli.check import check_data
 from noisepose.cli.main import main
 from noisepose.data.load import load_people
@@ -112,7 +114,7 @@ def test_a_set_of_twelve_bits_needs_its_depth_which_enters_the_fingerprint(tmp_p
     assert survey(load_people(labels).people, memo).faults
 
 
-def test_a_study_takes_the_depth_and_the_rotation(tmp_path, capsys):
+def test_a_study_and_an_audit_take_the_depth_and_the_rotation(tmp_path, capsys):
     frames = [f"{number}.png" for number in range(10)]
     labels = coco(tmp_path / "set", [person(frame=n) for n in range(1, 11)], frames)
     write_pixels(tmp_path / "set/images/0.png", PIXELS.astype(np.uint16) * 16 + 1)
@@ -131,6 +133,9 @@ def test_a_study_takes_the_depth_and_the_rotation(tmp_path, capsys):
     refusal = capsys.readouterr().err
     assert "--bits 12" in refusal and "--exif upright" in refusal
     assert main([*command, "--bits", "12", "--exif", "upright"]) == 0
+    people = AuditData.open(Request.of(data=labels, bits=12, exif="upright")).people
+    assert people.read_frame("0.png").max() > 65000
+    assert (people.read_frame("1.png") == PIXELS).all()
 
 
 @pytest.fixture
