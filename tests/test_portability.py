@@ -1,8 +1,10 @@
 """What can be shown of Windows and macOS on Linux. Neither of them runs these tests."""
 
 import ast
+import io
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +15,7 @@ from scripts import BUSY, Scripts
 from tiny import noisepose, run_arguments
 
 from noisepose import files
+from noisepose.cli.main import main
 from noisepose.data.figures import write_figures
 from noisepose.training.patches import Patches
 
@@ -77,6 +80,14 @@ def test_without_process_groups_no_child_outlives_a_kernel_that_crashes(not_unix
         Path("seen").touch()
         wait_until_gone(family)
         assert runner.poll() is None
+
+
+def test_a_name_that_the_code_page_lacks_does_not_fail_a_command(tmp_path, monkeypatch):
+    write_figures(tmp_path / "figures", train=2, test=2)
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(piped := io.BytesIO(), "cp1252"))
+    assert main(["check", str(tmp_path / "figures"), "--sheet", str(tmp_path / "図.png")]) == 0
+    sys.stdout.flush()
+    assert rb"\u56f3.png" in piped.getvalue()
 
 
 def test_text_files_have_a_stated_encoding():

@@ -115,7 +115,7 @@ def time_all(
         return dict(zip(candidates, timed(), strict=True))
 
     def build(folder: Path) -> None:
-        (folder / "latency.json").write_text(json.dumps(timed()))
+        (folder / "latency.json").write_text(json.dumps(timed()), "utf-8")
 
     machine = describe_hardware(), torch.get_num_threads()
     key = key_of(keys, machine, data.frames.fingerprint(data.people), condition.sigma)

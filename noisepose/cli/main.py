@@ -10,6 +10,7 @@ import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from io import TextIOWrapper
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -308,6 +309,8 @@ def parser() -> ArgumentParser:
 # %% ../../nbs/cli/main.ipynb #c995f13b
 def main(arguments: Sequence[str] | None = None) -> int:
     "The `noisepose` command."
+    if isinstance(sys.stdout, TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # on Windows, a pipe lacks most letters
     given = parser().parse_args(arguments)
     try:
         return int(given.action(given))

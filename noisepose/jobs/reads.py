@@ -137,8 +137,9 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
         _note(arguments[0], writes=bool(arguments[2] & (os.O_WRONLY | os.O_CREAT)))
     elif event in ("os.listdir", "os.scandir"):
         _note(arguments[0])
-    elif event in ("sqlite3.connect", "ctypes.dlopen") and os.path.isfile(arguments[0] or ""):
-        _note(arguments[0])
+    elif event in ("sqlite3.connect", "ctypes.dlopen"):
+        if os.path.isfile(arguments[0] or ""):  # and not ":memory:" or a library of the system
+            _note(arguments[0])
     elif event in ("tempfile.mkstemp", "tempfile.mkdtemp"):
         _note(arguments[0], writes=True)
 
