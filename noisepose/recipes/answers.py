@@ -39,9 +39,10 @@ def _lowest(scores: Iterable[Score]) -> Score:
 # %% ../../nbs/recipes/answers.ipynb #4b3366e8
 def seeds(studies: Sequence[Results]) -> Answers:
     "Rows 1 and 14 under each seed."
+    columns = {"Clean": (0.0,), "Sigma 0.4": (0.4,), "Mean over sigma": SIGMAS}
     for seed, results in enumerate(studies):
         for row in (1, 14):
-            for column, at in {"Clean": [0], "Sigma 0.4": [0.4], "Mean over sigma": SIGMAS}.items():
+            for column, at in columns.items():
                 yield f"Row {row}, seed {seed}", column, _mean(results, row, at)
 
 # %% ../../nbs/recipes/answers.ipynb #64410049

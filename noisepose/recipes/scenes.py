@@ -68,9 +68,8 @@ def seen_frames(test: People, train: People) -> list[str]:
     for name in test.by_frame():
         frame = Features.of(test.read_frame(name))
         if len(frame.points):
-            votes = np.bincount(
-                owner[index.knnSearch(frame.descriptors, 2, params={"checks": 64})[0].ravel()]
-            )
+            nearest, _ = index.knnSearch(frame.descriptors, 2, params={"checks": 64})
+            votes = np.bincount(owner[nearest.astype(int).ravel()])
             likely = np.argsort(-votes, kind="stable")[:6]
             if any(agreeing(frame, known[other]) >= AGREEING for other in likely):
                 seen.append(name)
