@@ -285,6 +285,17 @@ def test_fine_tuning_learns_new_joints_and_never_sees_an_audited_video(data, tmp
         audited(data, tmp_path, model=tuned, fine_tune=1)
 
 
+def test_a_model_of_other_joints_can_be_tuned_but_cannot_pass(data):
+    start = Estimator(
+        Hourglass(joints=1, channels=8, depth=1), Skeleton("", ("tail",)), Reading(32)
+    )
+    options = {"model": start, "fine_tune": 1, "sigmas": 0, "require": 50}
+    with pytest.raises(InputError, match="no scored joint in common"):
+        audited(data, None, **options)
+    found = audited(data, None, setup="fine-tuned", **options)
+    assert list(found.candidates) == [found.verdict.setup] == ["fine-tuned"]
+
+
 def test_the_default_is_the_shipped_model(shared):
     found = audit(shared / "coco", sigmas=0, denoisers=[], require=20)
     assert found.estimators["shipped"].skeleton == MPII

@@ -85,7 +85,7 @@ def audit(
     a function), `require`, `up_to`, `setup`, `joints`, `group`, `ffdnet`, `confident`,
     `fine_tune`, `limit`, `skip_bad_frames`, `bits`, `exif` and `seed`.
     """
-    folder = None if out is None else Path(out).expanduser()
+    folder = Path(out).expanduser() if out else None
     with claimed(folder) as store:
         if "models" in options:
             raise InputError("Give several models as a list, in `model`.")

@@ -17,7 +17,7 @@ from ..errors import InputError
 from ..evaluation.conditions import Condition, Setup
 from ..evaluation.parts import open_denoiser
 from ..evaluation.reading import AnyEstimator
-from ..evaluation.sweep import PoseSetup, sweep_people
+from ..evaluation.sweep import PoseSetup, frames_of, sweep
 from ..jobs.keys import key_of
 from ..jobs.plugins import is_plugin
 from ..noise.gaussian import GDiv
@@ -81,7 +81,7 @@ def try_out(name: str, estimator: AnyEstimator, people: People) -> None:
     try:
         match_joints(estimator.skeleton, people.skeleton)
         cell = Setup(estimator, "frame"), Condition(GDiv(), 0)
-        found = sweep_people(first, {name: cell})[name]
+        found = sweep(frames_of(first), {name: cell})[name]
         unsound = ~np.isfinite(found.joints).all(2) | ~np.isfinite(found.confidence)
         if estimator.reading and unsound.any():  # a detector may miss a joint
             joints = ", ".join(np.array(estimator.skeleton.joints)[unsound.any(0)])

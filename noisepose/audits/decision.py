@@ -62,6 +62,8 @@ class Evidence:
             return "incomplete"
         if standings == {"meets"}:
             return "passes"
+        if 100 * self.audited < self.required:
+            return "incomplete"
         if self.audited < 1 and replace(self, audited=1).answer(sigmas) == "passes":
             return "incomplete"
         return "too few frames to tell"

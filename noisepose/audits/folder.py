@@ -37,7 +37,7 @@ def _is_executed_audit(path: Path) -> bool:
     "By content and not by hash, since Jupyter saves a notebook that is merely looked at."
     with suppress(OSError, ValueError, KeyError, TypeError):
         text = path.read_text("utf-8")
-        return "papermill" in json.loads(text)["metadata"] and "noisepose.audits." in text
+        return "papermill" in json.loads(text)["metadata"] and ".audit import " in text
     return False
 
 # %% ../../nbs/audits/folder.ipynb #6163dad9

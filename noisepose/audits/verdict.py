@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from math import inf
 
@@ -65,11 +65,11 @@ def describe(evidence: Evidence) -> str:
     "At which sigmas a setup meets the requirement, and where it stops."
     verbs = {"meets": "meets {}", "in doubt": "may or may not meet {}", "misses": "misses {}"}
     clauses: list[str] = []
-    for standing, sigmas in groupby(evidence.scores, evidence.standing):
+    for standing, sigmas in groupby(evidence.scores, replace(evidence, audited=1).standing):
         verb = verbs[standing].format("it" if clauses else f"{evidence.required:g}%")
         where = in_words(f"{sigma:g} ({_percent(evidence, sigma)})" for sigma in sigmas)
         clauses.append(f"{verb} at sigma {where}")
-    start = "On the joints that were scored, it" if evidence.lacks else "It"
+    start = "On what was scored, it" if evidence.lacks or evidence.audited < 1 else "It"
     text = f"{start} {'; '.join(clauses)}."
     if (crossing := evidence.crossing) is not None:
         text += f" Its score falls below {evidence.required:g}% at about sigma {crossing:.2g}."
@@ -94,7 +94,7 @@ def _next_steps(
 ) -> list[str]:
     sigmas, steps = request.noise_range, []
     answer = evidence.answer(sigmas)
-    if evidence.lacks:
+    if evidence.lacks and answer != "fails":
         kept = shlex.quote(",".join(joint for joint in scored if joint not in evidence.lacks))
         steps.append(f"If you do not need the other joints, say so with --joints {kept}.")
     if recommended:
@@ -110,10 +110,12 @@ def _next_steps(
             steps.append(f"Lower the noise with more light{tried}, or train with that noise.")
     if answer != "fails" and evidence.audited < 1:
         steps.append(
-            "Audit all the labels: without --limit, with faulty frames and records mended or "
-            "removed, and apart from any model that is trained on some of them."
+            "Audit all the labels: leave out --limit."
+            if request.limit
+            else "Audit all the labels: mend or remove faulty frames and records, and leave out "
+            "any other model that is trained on some of them."
         )
-    elif answer == "too few frames to tell":
+    if answer == "too few frames to tell":
         steps.append(_more_frames(evidence, sigmas))
     return steps
 
