@@ -101,6 +101,15 @@ def test_every_kind_of_estimator_gets_regions_and_a_calibration(data, tmp_path):
     assert Calibration.load(tmp_path / "calibrations/plain.safetensors", first).body.all()
 
 
+def test_people_at_the_frame_s_edge_get_no_regions_in_an_audit_either(tmp_path):
+    labels = dots.write_dots(tmp_path) / "annotations/person_keypoints_val.json"
+    content = json.loads(labels.read_text())
+    for person in content["annotations"][::4]:
+        person["bbox"][3] = dots.HEIGHT - person["bbox"][1]
+    labels.write_text(json.dumps(content))
+    assert audited(tmp_path, None, sigmas=0).scores.dont_know.between(25, 35).all()
+
+
 def test_a_few_videos_are_too_few_for_regions(data, tmp_path):
     assert (audited(data, tmp_path, group=r"video\d+", sigmas=0).scores.dont_know == 100).all()
 

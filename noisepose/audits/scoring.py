@@ -20,8 +20,8 @@ from ..pose.matching import MISSED, extra_detections, match_joints, match_people
 from ..pose.oks import oks
 from ..pose.pckh import relative_errors
 from ..uncertainty.calibration import Calibration
-from ..uncertainty.coverage import Coverage, cross_fitted, truth_for
-from ..uncertainty.observations import Observations
+from ..uncertainty.coverage import Coverage, boxes_for, cross_fitted, truth_for
+from ..uncertainty.observations import Observations, near_edge
 
 # %% auto #0
 __all__ = ['PERCENTILES', 'assign', 'Performance', 'calibrate', 'coverage_of']
@@ -106,11 +106,14 @@ class Performance:
         similarity = oks(points, people.joints, people.labelled, people.oks_area, people.skeleton)
         errors = relative_errors(points, people.joints, np.ones(len(people)))
         offered = scored & np.isin(people.skeleton.keys, estimator.skeleton.keys)
-        cues = {"confidence": _or_nan(made.confidence, answers)}
+        own, cues = _or_nan(made.joints, answers), {"confidence": _or_nan(made.confidence, answers)}
+        sizes = [data.frames.sizes[name] for name in people.frame.tolist()]
+        at_edge = near_edge(boxes_for(people), own, people.side, sizes)
+        sigma, correlation = made.levels[frame].T
         return cls(
             points,
             correct,
-            Observations(_or_nan(made.joints, answers), cues, people.side, *made.levels[frame].T),
+            Observations(own, cues, people.side, sigma, correlation, at_edge),
             bootstrap.percent(right.sum(0), counted.sum(0)),
             bootstrap.percent(right.sum(0) * data.shares, counted.sum(0) * data.shares),
             dict(sorted(joints.items(), key=lambda item: item[1].value)),

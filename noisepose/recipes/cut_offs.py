@@ -60,13 +60,13 @@ def edge_table(estimator: Estimator, calibration: Calibration, people: People) -
         for pixels, corner, boxes in cuts(people[[row]], random):
             if not boxes:
                 continue
-            image, columns = to_images(pixels)[0], {"box": [*boxes]}
+            image = to_images(pixels)[0]
             located = locate(estimator, image, np.reshape([*boxes.values()], (-1, 4)))
-            seen, counts = Observations.of(located, image), {}
+            seen, line = Observations.of(located, image), pd.DataFrame({"box": [*boxes]})
             for ending, told in [("", seen), ("_without", replace(seen, at_edge=False))]:
                 regions = calibration.regions(told)
                 missed = regions.body_answered & ~regions.hold_body(truth[None] - corner)
-                counts |= {f"stopped{ending}": ~regions.body_answered, f"missed{ending}": missed}
-            lines.append(pd.DataFrame(columns | counts))
+                line[f"stopped{ending}"], line[f"missed{ending}"] = ~regions.body_answered, missed
+            lines.append(line)
     by_box = pd.concat(lines).groupby("box", sort=False)
     return (100 * by_box.mean()).assign(pictures=by_box.size()).reset_index()
