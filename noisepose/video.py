@@ -84,7 +84,7 @@ def is_video(path: Path | str) -> bool:
 def _opened(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
     options = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "file"}
     try:
-        container = av.open(f"file:{path}", container_options=options, metadata_errors="replace")
+        container = av.open(f"file:{path}", container_options=options)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     except av.FFmpegError as error:
@@ -117,7 +117,7 @@ def _rate_of(stream: av.VideoStream) -> float:
 
 def _decode(container: InputContainer, stream: av.VideoStream) -> Iterator[av.VideoFrame]:
     stream.codec_context.options = {"err_detect": "crccheck+explode"}
-    stream.thread_type = "SLICE"  # with a thread for each frame, errors get lost
+    stream.codec_context.thread_type = "SLICE"  # with a thread for each frame, errors get lost
     started, reached = False, 0.0
     for packet in container.demux():
         if packet.pts is not None:
@@ -288,8 +288,8 @@ def write_video(
     with write_atomically(path) as draft, av.open(f"file:{draft}", "w") as container:
         options = {"crf": str(crf), "preset": "veryfast"}
         stream = container.add_stream("h264", Fraction(rate).limit_denominator(1001), options)
-        stream.width, stream.height = width + width % 2, height + height % 2
         codec = stream.codec_context
+        codec.width, codec.height = width + width % 2, height + height % 2
         codec.time_base, codec.colorspace, codec.color_range = tick, 1, ColorRange.MPEG  # BT.709
         for index, frame in enumerate(chain([first], rest)):
             if frame.pixels.shape != first.pixels.shape:

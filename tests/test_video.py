@@ -20,7 +20,7 @@ SPECKLE = RANDOM.integers(0, 256, (30, 48, 64, 3), dtype=np.uint8)
 def encode(path, frames=SPECKLE, codec="h264", prepare=None, options=None, rate=25, **tags):
     with av.open(str(path), "w", options=options or {}) as container:
         stream = container.add_stream(codec, rate, {"g": "10"})
-        stream.width, stream.height = 64, 48
+        stream.codec_context.width, stream.codec_context.height = 64, 48
         for name, value in tags.items():
             setattr(stream.codec_context, name, value)
         if prepare:
