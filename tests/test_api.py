@@ -4,17 +4,20 @@ import ast
 import ctypes
 import gc
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import dots
+import nbformat
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
+from skimage.data import camera
 
 import noisepose
 from noisepose.data.figures import draw_figure
@@ -22,6 +25,7 @@ from noisepose.evaluation.estimator import Estimator
 from noisepose.explore.photo import PhotoExplorer
 from noisepose.pose import skeleton
 
+ROOT = Path(__file__).parents[1]
 PIXELS, BOX = draw_figure(0, 23)[0], [22, 10, 71, 78]
 PLANES = torch.tensor(PIXELS).permute(2, 0, 1)
 KINDS = {
@@ -174,3 +178,20 @@ def test_the_host_process_is_left_alone(monkeypatch):
     PhotoExplorer()
     assert state() == before
     assert len(repr(Estimator.shipped())) < 100
+
+def test_the_readmes_five_lines_draw_a_pose_under_noise(tmp_path, monkeypatch, capsys):
+    code = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)[1]
+    assert len(ast.parse(code).body) == 5
+    monkeypatch.chdir(tmp_path)
+    Image.fromarray(camera()).save("photo.jpg")
+    exec(code, names := {})
+    [head] = names["poses"].to_dataframe().query("joint == 'head_top'")[["x", "y"]].to_numpy()
+    assert np.linalg.norm(head - [230, 75]) < 40
+    assert Image.open("pose.png").width > 400 and "left_wrist" in capsys.readouterr().out
+
+
+def test_the_first_tutorial_reaches_a_curve_in_fifteen_lines():
+    cells = nbformat.read(ROOT / "nbs/tutorials/start.ipynb", 4).cells
+    [start] = [n for n, cell in enumerate(cells) if cell.source.startswith("## Your model")]
+    code = "\n".join(cell.source for cell in cells[start:] if cell.cell_type == "code")
+    assert len([line for line in code.splitlines() if line]) <= 15 and code.endswith(".plot()")

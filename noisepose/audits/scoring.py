@@ -13,8 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .data import AuditData
+from ..evaluation.locate import boxes_of
 from ..evaluation.predictions import Predictions
-from ..evaluation.reading import AnyEstimator
+from ..evaluation.reading import AnyEstimator, Squares
 from ..evaluation.scores import Bootstrap, Score, Scorer, hits, joint_groups, scored_joints
 from ..pose.matching import MISSED, extra_detections, match_joints, match_people
 from ..pose.oks import oks
@@ -108,12 +109,16 @@ class Performance:
         offered = scored & np.isin(people.skeleton.keys, estimator.skeleton.keys)
         own, cues = _or_nan(made.joints, answers), {"confidence": _or_nan(made.confidence, answers)}
         sizes = [data.frames.sizes[name] for name in people.frame.tolist()]
-        at_edge = near_edge(boxes_for(people), own, people.side, sizes)
+        boxes, sides = boxes_for(people), people.side
+        if not estimator.reading:  # in use it has only its own joints to go by
+            boxes = np.where((answers == MISSED)[:, None], boxes, boxes_of(own))
+            sides = np.where(answers == MISSED, sides, Squares.around(boxes).side)
+        at_edge = near_edge(boxes, own, sides, sizes)
         sigma, correlation = made.levels[frame].T
         return cls(
             points,
             correct,
-            Observations(own, cues, people.side, sigma, correlation, at_edge),
+            Observations(own, cues, sides, sigma, correlation, at_edge),
             bootstrap.percent(right.sum(0), counted.sum(0)),
             bootstrap.percent(right.sum(0) * data.shares, counted.sum(0) * data.shares),
             dict(sorted(joints.items(), key=lambda item: item[1].value)),

@@ -90,14 +90,14 @@ class Poses(Located):
         "A line for each joint of each person. An infinite `radius` means that it is not known."
         import pandas as pd
 
-        names = self.skeleton.joints
+        names, joints = self.skeleton.joints, self.joints.astype(float)
         return pd.DataFrame(
             {
                 "id": self.ids.repeat(len(names)),
                 "joint": np.tile(names, len(self)),
-                "x": self.joints[..., 0].ravel(),
-                "y": self.joints[..., 1].ravel(),
-                "confidence": self.confidence.ravel(),
+                "x": joints[..., 0].ravel(),
+                "y": joints[..., 1].ravel(),
+                "confidence": self.confidence.astype(float).ravel(),
                 "radius": self.regions.radii.ravel(),
             }
         )
