@@ -19,16 +19,17 @@ from .hardware import device_of
 from .replay import Replayed
 
 # %% auto #0
-__all__ = ['SLICE_PIXELS', 'to_onnx', 'onnx_session', 'last_heatmaps', 'is_ours', 'for_inference']
+__all__ = ['SLICE_PIXELS', 'to_onnx', 'onnx_session', 'last_heatmaps', 'is_ours', 'for_inference', 'for_frames']
 
 # %% ../../nbs/runtime/inference.ipynb #effe85b8
-def to_onnx(network: nn.Module, crop_size: int) -> bytes:
+def to_onnx(network: nn.Module, crop_size: int, any_size: bool = False) -> bytes:
     "The network with the input `crops`, `(N, 3, S, S)`. Its last output is the heatmaps."
     example, file = torch.zeros(1, 3, crop_size, crop_size), io.BytesIO()
     with warnings.catch_warnings():
         # The tracing exporter is deprecated, but takes a fraction of the newer one's time.
         warnings.simplefilter("ignore", DeprecationWarning)
-        names: dict[str, Any] = {"input_names": ["crops"], "dynamic_axes": {"crops": {0: "N"}}}
+        free = {0: "N", 2: "H", 3: "W"} if any_size else {0: "N"}
+        names: dict[str, Any] = {"input_names": ["crops"], "dynamic_axes": {"crops": free}}
         torch.onnx.export(network.eval(), (example,), file, dynamo=False, **names)  # type: ignore[arg-type]
     return file.getvalue()
 
@@ -99,3 +100,11 @@ def for_inference(network: nn.Module, crop_size: int) -> Callable[[Tensor], Any]
         return _on_onnx_runtime(network, crop_size)
     network.eval().to(memory_format=torch.channels_last)
     return _on_gpu(network, device) if is_ours(network) else lambda crops: network(crops.to(device))
+
+# %% ../../nbs/runtime/inference.ipynb #154d7928
+def for_frames(network: nn.Module) -> Callable[[Tensor], Tensor]:
+    "One of our networks that takes any height and width, in ONNX Runtime on the CPU."
+    session = onnx_session(to_onnx(network, 64, any_size=True))
+    return lambda frames: torch.from_numpy(
+        session.run(None, {"crops": frames.contiguous().numpy()})[0]
+    )
