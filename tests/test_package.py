@@ -67,6 +67,7 @@ def requirements(*groups):
 
 def test_every_imported_package_is_declared():
     extras = {"ipywidgets": "lab_", "bm3d": "bm3d_", "distributed": "cluster_"}
+    extras["transformers"] = "teacher_"
     names = {name for file in (ROOT / "noisepose").rglob("*.py") for name in imported(file)}
     for notebook in ROOT.glob("nbs/experiments/*.ipynb"):  # which the wheel carries
         names |= set(re.findall(r'(?m)^ *"(?:from|import) (\w+)', notebook.read_text("utf-8")))
@@ -81,7 +82,7 @@ def test_every_imported_package_is_declared():
 
 
 def test_every_requirement_has_a_lowest_version():
-    everything = requirements("", "lab_", "bm3d_", "cluster_", "dev_")
+    everything = requirements("", "lab_", "bm3d_", "cluster_", "teacher_", "dev_")
     assert [
         r.name for r in everything if not {">=", "=="} & {s.operator for s in r.specifier}
     ] == []
