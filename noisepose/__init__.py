@@ -9,10 +9,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 # %% auto #0
-__all__ = ['CropEstimator', 'FrameEstimator', 'InputError', 'Poses', 'add_noise', 'audit', 'denoise', 'estimate_noise', 'predict']
+__all__ = ['CropEstimator', 'FrameEstimator', 'InputError', 'Poses', 'add_noise', 'audit', 'denoise', 'estimate_noise',
+           'fit_noise', 'predict']
 
 # %% ../nbs/api/names.ipynb #31979bb1
 if TYPE_CHECKING:
+    from noisepose.api.cameras import fit_noise
     from noisepose.api.photos import add_noise, denoise, estimate_noise, predict
     from noisepose.audits.audit import audit
     from noisepose.errors import InputError
@@ -22,12 +24,13 @@ if TYPE_CHECKING:
 # %% ../nbs/api/names.ipynb #c0e64718
 _all_ = [
     "CropEstimator", "FrameEstimator", "InputError", "Poses",
-    "add_noise", "audit", "denoise", "estimate_noise", "predict",
+    "add_noise", "audit", "denoise", "estimate_noise", "fit_noise", "predict",
 ]  # fmt: skip
 _HOMES = {
     **dict.fromkeys(["add_noise", "denoise", "estimate_noise", "predict"], "api.photos"),
     **dict.fromkeys(["CropEstimator", "FrameEstimator"], "evaluation.own"),
     "audit": "audits.audit",
+    "fit_noise": "api.cameras",
     "InputError": "errors",
     "Poses": "tracking.poses",
 }

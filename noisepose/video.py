@@ -218,14 +218,14 @@ def _given_frames(pictures: Iterable[Any], rate: float | None, bits: int | None)
                 Path(picture).name, read_pixels(Path(picture).expanduser(), bits=bits), time
             )
         else:
-            yield Frame(f"#{index}", _pixels_of(picture), time)
+            yield Frame(f"#{index}", _pixels_of(picture, bits), time)
 
 
-def _pixels_of(picture: Any) -> NDArray[Any]:
+def _pixels_of(picture: Any, bits: int | None) -> NDArray[Any]:
     from noisepose.pictures import Given  # files alone must not cost the import of torch
     from noisepose.units import to_pixels
 
-    given = Given(picture)
+    given = Given(picture, bits)
     return to_pixels(given.images[0], np.uint8 if given.array.dtype == np.uint8 else np.uint16)
 
 

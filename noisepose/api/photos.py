@@ -43,9 +43,11 @@ def add_noise(
     "The picture under noise."
     _number("sigma", sigma)
     _number("seed", seed, Integral)
-    check_sigma(sigma)
+    function, _ = open_noise(noise)
+    if not isinstance(function, draws.MeasuredNoise):  # which has limits of its own
+        check_sigma(sigma)
     given, generator = Given(image, bits), draws.generator_for("picture", seed)
-    return given.like(draws.add_noise(open_noise(noise)[0], given.images, float(sigma), generator))
+    return given.like(draws.add_noise(function, given.images, float(sigma), generator))
 
 # %% ../../nbs/api/photos.ipynb #30f65670
 def estimate_noise(image: Picture, *, bits: int | None = None) -> estimate.NoiseLevel:

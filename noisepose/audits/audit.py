@@ -26,7 +26,7 @@ from ..evaluation.loading import open_estimator
 from ..evaluation.parts import open_noise
 from ..jobs.plugins import is_plugin, unload
 from ..jobs.store import Store
-from ..noise.camera import CameraNoise
+from ..noise.draws import MeasuredNoise
 
 # %% auto #0
 __all__ = ['audit']
@@ -38,7 +38,7 @@ def _carry_out(request: Request, store: Store) -> Audit:
             unload(part)  # the file may read others as it is loaded
     noise, identity = open_noise(request.noise)
     noise_key = None if is_own_code(request.noise) else identity
-    request = request.for_noise(camera=isinstance(noise, CameraNoise))
+    request = request.for_noise(camera=isinstance(noise, MeasuredNoise))
     estimators = {name: open_estimator(model) for name, model in request.models.items()}
     open_candidates(request, {})  # a wrong denoiser must show before any long work
     start = starting_point(request, estimators) if request.fine_tune else None

@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from itertools import count
 from os import PathLike
 from pathlib import Path
@@ -107,7 +108,7 @@ class Request:
             raise InputError("An audit needs `data`: a folder or a label file.")
         for name in given.keys() & {"data", "out", "ffdnet", "group", "setup"}:
             given[name] = str(given[name])  # papermill turns a folder named 2026 into a number
-        for name, read in (("sigmas", read_sigmas), ("joints", listed)):
+        for name, read in (("sigmas", partial(read_sigmas, any_size=True)), ("joints", listed)):
             given[name] = read(",".join(map(str, _several(given.get(name, "")))))
         given["denoisers"] = _denoisers(given.get("denoisers", DENOISERS[:3]), given.get("ffdnet"))
         models = given.get("models", "shipped")
@@ -138,7 +139,9 @@ class Request:
         "With the sigmas that will be measured. A camera's are multiples of its measured noise."
         sigmas = [*(self.sigmas or (CAMERA_SIGMAS if camera else SIGMAS)), self.up_to]
         whole = replace(
-            self, camera=camera, sigmas=read_sigmas([s for s in sigmas if s is not None])
+            self,
+            camera=camera,
+            sigmas=read_sigmas([s for s in sigmas if s is not None], any_size=camera),
         )
         if camera and self.require and (most := max(whole.noise_range)) < 1:
             raise InputError(

@@ -113,9 +113,10 @@ def _audit(given: Namespace) -> int:
 
 
 def _fit_noise(given: Namespace) -> int:
-    from noisepose.cli.fit_noise import fit_folder
+    from noisepose.cli.fit_noise import write_camera
 
-    print(fit_folder(given.frames, given.out))
+    options = "record", "light", "bits", "gamma", "full_well", "read_noise", "mono"
+    print(write_camera(given.frames, given.out, **{name: vars(given)[name] for name in options}))
     return 0
 
 # %% ../../nbs/cli/main.ipynb #bf1ef091
@@ -264,8 +265,9 @@ def parser() -> ArgumentParser:
         help="for the overlays (default: %(default)s)",
     )
 
-    add = command(_fit_noise, "measure a camera's noise from frames of a still scene")
-    add("frames", type=_path, metavar="FRAMES", help="a folder of at least 8 frames")
+    add = command(_fit_noise, "measure a camera's noise from what it recorded")
+    sources = "a video, a folder of at least 5 frames, an EMVA 1288 series or a camera's JSON file"
+    add("frames", type=_path, nargs="?", metavar="FRAMES", help=sources)
     add(
         "--out",
         type=_path,
@@ -273,6 +275,13 @@ def parser() -> ArgumentParser:
         metavar="JSON",
         help="default: %(default)s",
     )
+    add("--record", type=_path, metavar="NPZ", help="also keep the real noise, to replay it")
+    add("--light", type=float, default=1, metavar="SHARE", help="less light, such as 0.25")
+    add("--bits", type=_count, metavar="N", help="the depth of 16-bit frames, such as 12")
+    add("--gamma", type=float, metavar="G", help="1 for a linear camera, 2.2 for most others")
+    add("--full-well", type=float, metavar="E", help="in electrons, from a data sheet")
+    add("--read-noise", type=float, metavar="E", help="in electrons, from a data sheet")
+    add("--mono", action="store_true", help="the data sheet's sensor has no colour")
 
     add = command(_audit, "test your estimator on your frames under your camera's noise")
     add("--data", type=_path, metavar="D", required=True, help=data)
@@ -286,7 +295,7 @@ def parser() -> ArgumentParser:
     )
     add(
         "--noise",
-        help="g-div (default), g-id, mixed, shot, impulse, correlated, jpeg, "
+        help="g-div (default), g-id, mixed, shot, impulse, correlated, jpeg, realistic, "
         "a file from fit-noise or file.py:name",
     )
     add("--sigmas", help="default: 0,0.1,0.2; for a camera 0,1,2 times its noise")

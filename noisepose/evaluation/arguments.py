@@ -19,7 +19,7 @@ def listed(value: object) -> list[str]:
     return [text for item in items if (text := str(item).strip())]
 
 # %% ../../nbs/evaluation/arguments.ipynb #8b988f0d
-def read_sigmas(value: object) -> tuple[float, ...]:
+def read_sigmas(value: object, any_size: bool = False) -> tuple[float, ...]:
     "Checked sigmas in rising order, each once."
     try:
         sigmas = sorted({round(float(text), 6) + 0.0 for text in listed(value)})
@@ -27,8 +27,8 @@ def read_sigmas(value: object) -> tuple[float, ...]:
         raise InputError(
             f"Sigmas are numbers with commas between them, unlike {value!r}."
         ) from None
-    for sigma in sigmas:
-        check_sigma(sigma)
+    for sigma in sigmas:  # a camera knows itself how far it can be amplified
+        check_sigma(min(sigma, 1) if any_size else sigma)
     return tuple(sigmas)
 
 # %% ../../nbs/evaluation/arguments.ipynb #1e20c580

@@ -53,7 +53,7 @@ Named = str | PathLike[str] | Callable[..., Any]
 # %% ../../nbs/evaluation/parts.ipynb #a09edbc5
 def is_camera(name: str) -> bool:
     "Whether a noise's name is a file from `noisepose fit-noise`."
-    return name.lower().endswith(".json")
+    return name.lower().endswith((".json", ".npz"))
 
 # %% ../../nbs/evaluation/parts.ipynb #fc953778
 def _find(kind: str, name: str) -> tuple[str, Callable[..., Any]]:
@@ -63,8 +63,11 @@ def _find(kind: str, name: str) -> tuple[str, Callable[..., Any]]:
             raise InputError(f"{name} cannot be a {kind}: it is neither function nor class.")
         return source_key(name), definition
     if kind == "noise" and is_camera(name):
-        from noisepose.noise import camera
+        from noisepose.noise import camera, recorded
 
+        if name.lower().endswith(".npz"):
+            recording = recorded.RecordedNoise.load(Path(name).expanduser())
+            return key_of(recorded.VERSION, recording.fingerprint), recording
         measured = camera.CameraNoise.load(Path(name).expanduser())
         return key_of(camera.VERSION, measured), measured
     if name not in BUILT_IN[kind]:

@@ -6,46 +6,33 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 from dataclasses import asdict, dataclass
-from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
-from scipy.optimize import least_squares
 from torch import Generator, Tensor
 
 from ..errors import InputError
 from ..files import write_atomically
+from .draws import MeasuredNoise
+from .grain import MAX_BLOTCH, MAX_LAG, Grain, autocorrelation, taps_for
 from ..units import MAX_SIGMA, check_images
 
 # %% auto #0
-__all__ = ['VERSION', 'FORMAT', 'CHANNELS', 'MAX_LAG', 'Number', 'Curve', 'autocorrelation', 'taps_for', 'CameraNoise']
+__all__ = ['VERSION', 'CHANNELS', 'LUMA', 'Number', 'Curve', 'Pair', 'Triple', 'UNMIXED', 'DARKEST', 'correlation_matrix',
+           'check_strength', 'CameraNoise', 'recolour', 'DetailedCameraNoise']
 
 # %% ../../nbs/noise/camera.ipynb #6e670d04
 VERSION = 1  # part of every key that this noise enters
-FORMAT = 1  # of the JSON file
 CHANNELS = ("red", "green", "blue")
-MAX_LAG = 8  # pixels; noise is taken to be independent any further apart
-
-# %% ../../nbs/noise/camera.ipynb #82ab054f
-def autocorrelation(taps: ArrayLike) -> NDArray[np.float64]:
-    "The covariance at distances 0, 1, 2... that a filter gives to white noise."
-    values = np.asarray(taps, dtype=np.float64)
-    return np.correlate(values, values, "full")[len(values) - 1 :]
-
-# %% ../../nbs/noise/camera.ipynb #8d246fc3
-@lru_cache(maxsize=64)
-def taps_for(correlations: tuple[float, ...]) -> tuple[float, ...]:
-    "The filter that keeps the variance and comes nearest to these correlations at 1, 2... pixels."
-    wanted = np.array([1.0, *correlations])
-    taps = least_squares(lambda taps: autocorrelation(taps) - wanted, np.eye(len(wanted))[0]).x
-    return tuple((taps / np.linalg.norm(taps)).tolist())
+LUMA = (0.299, 0.587, 0.114)  # what each channel adds to brightness
 
 # %% ../../nbs/noise/camera.ipynb #52c2868b
 def _filter(field: Tensor, taps: tuple[float, ...], dim: int) -> Tensor:
@@ -65,11 +52,27 @@ _STEPS = 4 * 255  # a curve is read from a table, which is exact at every 8-bit 
 _ROUNDING = 0.02  # by how much typed correlations may miss ones that can exist
 
 # %% ../../nbs/noise/camera.ipynb #8c725646
+def correlation_matrix(red_green: float, red_blue: float, green_blue: float) -> NDArray[np.float64]:
+    upper = np.array([[0, red_green, red_blue], [0, 0, green_blue], [0, 0, 0]])
+    return np.asarray(np.eye(3) + upper + upper.T)
+
+# %% ../../nbs/noise/camera.ipynb #f5177d41
+def check_strength(strength: float, spread: float) -> None:
+    "Refuse to amplify noise of this spread beyond all use: the number was meant otherwise."
+    most = max(MAX_SIGMA, math.floor(1 / max(spread, 1e-6)))
+    if not 0 <= strength <= most:
+        raise InputError(
+            f"This camera's noise takes a strength from 0 to {most:g}, not {strength:g}. "
+            "1 is as measured."
+        )
+
+# %% ../../nbs/noise/camera.ipynb #f49248b4
 @dataclass(frozen=True)
-class CameraNoise:
+class CameraNoise(MeasuredNoise):
     "Normal noise that depends on brightness and is shared between channels and neighbours."
 
     __pydantic_config__: ClassVar[ConfigDict] = ConfigDict(extra="forbid")
+    FORMAT: ClassVar[int] = 1  # of its file
 
     red: Curve  # (brightness, spread before clipping), joined by lines and level beyond the ends
     green: Curve
@@ -88,51 +91,65 @@ class CameraNoise:
     def __call__(self, images: Tensor, strength: float, generator: Generator) -> Tensor:
         "Add the noise. A strength of 1 is as measured, and 2 doubles the spread."
         check_images(images)
-        if not 0 <= strength <= MAX_SIGMA:
-            raise InputError(
-                f"A camera's noise takes a strength from 0 to {MAX_SIGMA:g}, not {strength:g}. "
-                "1 is as measured."
-            )
+        check_strength(strength, max(np.median(curve, 0)[1] for curve in self.curves) * 1.5)
         if strength == 0:
             return images.clone()
+        return self._noisy(images, strength, generator).clamp_(self.black, self.white)
+
+    def _noisy(self, images: Tensor, strength: float, generator: Generator) -> Tensor:
         count, _, height, width = images.shape
         shape = (count, height + len(self.down), width + len(self.across), 3)
         field = torch.randn(shape, generator=generator, device=generator.device).to(images.device)
         field = _filter(_filter(field, taps_for(self.down), 1), taps_for(self.across), 2)
-        # Unlike Cholesky's factor, this root exists when the channels are identical.
-        powers, axes = np.linalg.eigh(self.channel_matrix)
-        root = axes * np.sqrt(powers.clip(0)) @ axes.T
-        field = (field @ field.new_tensor(root)).permute(0, 3, 1, 2)
-        noisy = images.addcmul(field, self.spread_at(images), value=strength)
-        return noisy.clamp_(self.black, self.white)
+        field = (field @ field.new_tensor(self.channel_root)).permute(0, 3, 1, 2)
+        return images.addcmul(field, self.spread_at(images), value=strength)
 
     def spread_at(self, images: Tensor) -> Tensor:
         "The spread before clipping at each value of `(N, 3, H, W)` images."
         grid = np.linspace(0, 1, _STEPS + 1)
-        curves = [np.interp(grid, *np.transpose(getattr(self, name))) for name in CHANNELS]
+        curves = [np.interp(grid, *np.transpose(curve)) for curve in self.curves]
         index = images.detach().permute(0, 2, 3, 1).clamp(0, 1).mul_(_STEPS).round_().int()
         index += index.new_tensor(range(3)) * len(grid)
         spread = images.new_tensor(np.concatenate(curves)).index_select(0, index.flatten())
         return spread.view(index.shape).permute(0, 3, 1, 2)
 
     @property
+    def curves(self) -> tuple[Curve, Curve, Curve]:
+        return self.red, self.green, self.blue
+
+    @property
+    def grains(self) -> list[Grain]:
+        "Of brightness, and of colour."
+        return [Grain(self.across, self.down)] * 2
+
+    @property
+    def on_grey(self) -> NDArray[np.float64]:
+        "Each channel's spread on mid-grey."
+        return np.array([np.interp(0.5, *np.transpose(curve)) for curve in self.curves])
+
+    @property
     def channel_matrix(self) -> NDArray[np.float64]:
         "The 3 x 3 correlations between red, green and blue."
-        upper = np.array([[0, self.red_green, self.red_blue], [0, 0, self.green_blue], [0, 0, 0]])
-        return np.asarray(np.eye(3) + upper + upper.T)
+        return correlation_matrix(self.red_green, self.red_blue, self.green_blue)
+
+    @property
+    def channel_root(self) -> NDArray[np.float64]:
+        "Its square root, which unlike Cholesky's factor exists when the channels are identical."
+        powers, axes = np.linalg.eigh(self.channel_matrix)
+        return np.asarray(axes * np.sqrt(powers.clip(0)) @ axes.T)
 
     def save(self, path: Path | str) -> None:
         "Write a JSON file that people can read and edit."
-        text = json.dumps({"format": FORMAT, **asdict(self)}, indent=2)
+        text = json.dumps({"format": self.FORMAT, **asdict(self)}, indent=2)
         text = re.sub(r"\[[^][]*\]", lambda row: json.dumps(json.loads(row[0])), text)  # one line
         with write_atomically(Path(path)) as draft:
             draft.write_text(text + "\n", encoding="utf-8")
 
-    @classmethod
-    def load(cls, path: Path | str) -> CameraNoise:
+    @staticmethod
+    def load(path: Path | str) -> CameraNoise:
         "Read a file that `save` or `noisepose fit-noise` wrote."
         try:
-            return TypeAdapter(cls).validate_python(_fields(json.loads(Path(path).read_bytes())))
+            return _from_json(json.loads(Path(path).read_bytes()))
         except OSError as error:
             cause = error.strerror
         except ValidationError as error:
@@ -143,7 +160,97 @@ class CameraNoise:
             cause = f"it is not JSON ({error})"
         raise InputError(f"Cannot read the camera noise in {path}: {cause}.")
 
+# %% ../../nbs/noise/camera.ipynb #79c2faf9
+def recolour(field: Any, light: Any, mixing: Any, unmixing: Any, floor: float) -> Any:
+    "The `(..., 3)` noise of grey as it is in this light. For arrays and tensors alike."
+    sensed = (light @ unmixing.T).clip(min=floor)
+    return (field @ unmixing.T * sensed**0.5) @ mixing.T / light**0.5
+
+# %% ../../nbs/noise/camera.ipynb #5cf7a12d
+Pair = tuple[Number, Number]  # for brightness, and for colour
+Triple = tuple[Number, Number, Number]
+UNMIXED = ((1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0))
+DARKEST = 0.05  # below this, a gamma curve is too steep for the formula above
+
+# %% ../../nbs/noise/camera.ipynb #0cfe9199
+@dataclass(frozen=True)
+class DetailedCameraNoise(CameraNoise):
+    "A camera's noise that also depends on colour, and has blotches, stripes and flicker."
+
+    FORMAT: ClassVar[int] = 2
+
+    colour_across: tuple[Number, ...] = ()  # `across` and `down` are now those of brightness
+    colour_down: tuple[Number, ...] = ()
+    blotches: Pair = (0.0, 0.0)  # shares of the variance
+    blotch_width: Pair = (1.0, 1.0)
+    rows: Pair = (0.0, 0.0)
+    columns: Pair = (0.0, 0.0)
+    mixing: tuple[Triple, Triple, Triple] = UNMIXED  # M
+    gamma: Number = 1.0
+    floor: Number = 1.0  # e
+    flicker: Number = 0.0  # the spread of the whole picture's gain
+    bands: Number = 0.0  # the spread of a row's gain
+    band_period: Number = 100.0  # in rows
+
+    def __post_init__(self) -> None:
+        _check(self)
+        _check_details(self)
+
+    @property
+    def grains(self) -> list[Grain]:
+        across, down = (self.across, self.colour_across), (self.down, self.colour_down)
+        return list(
+            map(Grain, across, down, self.blotches, self.blotch_width, self.rows, self.columns)
+        )
+
+    @property
+    def components(self) -> NDArray[np.float64]:
+        "What three independent fields add to each channel. The first, a row, holds all brightness."
+        brightness = self.channel_root @ (LUMA * self.on_grey)
+        return np.asarray(np.linalg.qr(brightness[:, None], "complete")[0].T @ self.channel_root)
+
+    def _noisy(self, images: Tensor, strength: float, generator: Generator) -> Tensor:
+        count, _, height, width = images.shape
+        grains, planes = self.grains, np.empty((count, height, width, 3), np.float32)
+        for index, plane in np.ndindex(count, 3):
+            planes[index, ..., plane] = grains[min(plane, 1)].draw(height, width, generator)
+        field = torch.from_numpy(planes).to(images.device) @ images.new_tensor(self.components)
+        if self.flicker or self.bands:
+            images = images * (1 + min(strength, 1) * self._gains(count, height, generator)).to(
+                images
+            )
+        spread = super().spread_at(images)
+        return images.addcmul(self._recoloured(field, images), spread, value=strength)
+
+    def _gains(self, count: int, height: int, generator: Generator) -> Tensor:
+        phases = math.tau * torch.rand(
+            2, count, 1, 1, 1, generator=generator, device=generator.device
+        )
+        rows = torch.arange(height, device=generator.device)[:, None] * math.tau / self.band_period
+        return 2**0.5 * (self.flicker * phases[0].sin() + self.bands * (phases[1] + rows).sin())
+
+    def _recoloured(self, field: Tensor, images: Tensor) -> Tensor:  # (N, H, W, 3) to (N, 3, H, W)
+        if self.mixing != UNMIXED:
+            level = (images.permute(0, 2, 3, 1) - self.black) / (self.white - self.black)
+            light = level.clamp_(DARKEST, 1).pow_(self.gamma).add_(self.floor)
+            mixing, scale = images.new_tensor(self.mixing), images.new_tensor(self.on_grey + 1e-9)
+            field = recolour(field * scale, light, mixing, mixing.inverse(), self.floor) / scale
+        return field.permute(0, 3, 1, 2)
+
+    def spread_at(self, images: Tensor) -> Tensor:
+        sources = images.new_tensor(self.channel_root).view(3, 1, 1, 1, 3)
+        parts = torch.stack([self._recoloured(source, images) for source in sources])
+        return super().spread_at(images) * parts.square().sum(0).sqrt()
+
 # %% ../../nbs/noise/camera.ipynb #0242bc12
+def _check_lags(**named: tuple[float, ...]) -> None:
+    for name, lags in named.items():
+        if len(lags) > MAX_LAG or not all(abs(lag) <= 1 for lag in lags):
+            raise InputError(f"{name} takes up to {MAX_LAG} correlations, each from -1 to 1")
+        if not np.allclose(autocorrelation(taps_for(lags))[1:], lags, atol=_ROUNDING):
+            raise InputError(f"no noise has the correlations in {name} and none further away")
+
+
 def _check(camera: CameraNoise) -> None:
     for name in CHANNELS:
         curve = getattr(camera, name)
@@ -158,25 +265,38 @@ def _check(camera: CameraNoise) -> None:
     matrix = camera.channel_matrix
     if not (np.abs(matrix).max() <= 1 and np.linalg.eigvalsh(matrix)[0] >= -_ROUNDING):
         raise InputError("no noise has these correlations as red_green, red_blue and green_blue")
-    for name, lags in [("across", camera.across), ("down", camera.down)]:
-        if len(lags) > MAX_LAG or not all(abs(lag) <= 1 for lag in lags):
-            raise InputError(f"{name} takes up to {MAX_LAG} correlations, each from -1 to 1")
-        if not np.allclose(autocorrelation(taps_for(lags))[1:], lags, atol=_ROUNDING):
-            raise InputError(f"no noise has the correlations in {name} and none further away")
+    _check_lags(across=camera.across, down=camera.down)
     if not 0 <= camera.black < camera.white <= 1:
         raise InputError(
             f"black ({camera.black:g}) must be below white ({camera.white:g}), both from 0 to 1"
         )
 
 # %% ../../nbs/noise/camera.ipynb #1718d937
-def _fields(content: object) -> dict[str, object]:
-    "The model's fields, if this release knows the file's format."
+def _check_details(camera: DetailedCameraNoise) -> None:
+    _check_lags(colour_across=camera.colour_across, colour_down=camera.colour_down)
+    shares = np.array([camera.blotches, camera.rows, camera.columns])
+    if shares.min() < 0 or shares.sum(0).max() > 1:
+        raise InputError("blotches, rows and columns are shares, which add up to at most 1")
+    mixing = np.array(camera.mixing)
+    if not np.allclose(mixing.sum(1), 1, atol=_ROUNDING) or np.linalg.cond(mixing) > 1000:
+        raise InputError("mixing must have an inverse, and rows that add up to 1")
+    ranges = {"blotch_width": (0.5, MAX_BLOTCH), "gamma": (1, 3), "floor": (1e-9, 1e9)}
+    ranges |= {"flicker": (0, 0.7), "bands": (0, 0.7), "band_period": (2, 1e6)}
+    for name, (low, high) in ranges.items():
+        if not all(low <= value <= high for value in np.ravel(getattr(camera, name))):
+            raise InputError(f"{name} runs from {low:g} to {high:g}")
+
+# %% ../../nbs/noise/camera.ipynb #22926933
+def _from_json(content: object) -> CameraNoise:
     if not isinstance(content, dict) or type(content.get("format")) not in (int, float):
         raise InputError('it has no number as "format". Make it with noisepose fit-noise')
-    if (version := content.pop("format")) not in range(1, FORMAT + 1):
-        advice = ". Upgrade noisepose" if version > FORMAT else ""
-        raise InputError(f"it has format {version}, and this release reads up to {FORMAT}{advice}")
-    return content
+    models = {model.FORMAT: model for model in (CameraNoise, DetailedCameraNoise)}
+    if (version := content.pop("format")) not in models:
+        advice = ". Upgrade noisepose" if version > max(models) else ""
+        raise InputError(
+            f"it has format {version}, and this release reads up to {max(models)}{advice}"
+        )
+    return TypeAdapter(models[version]).validate_python(content)
 
 
 def _first_fault(error: ValidationError) -> str:

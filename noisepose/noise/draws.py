@@ -14,7 +14,7 @@ from torch import Generator, Tensor
 from ..errors import InputError
 
 # %% auto #0
-__all__ = ['Noise', 'seed_for', 'generator_for', 'add_noise']
+__all__ = ['Noise', 'seed_for', 'generator_for', 'MeasuredNoise', 'add_noise']
 
 # %% ../../nbs/noise/draws.ipynb #9b8860c7
 def seed_for(*labels: int | str) -> int:
@@ -31,6 +31,10 @@ def generator_for(*labels: int | str) -> Generator:
 
 # %% ../../nbs/noise/draws.ipynb #b09e36f7
 Noise = Callable[[Tensor, float, Generator], Tensor]
+
+# %% ../../nbs/noise/draws.ipynb #122c776e
+class MeasuredNoise:
+    "Marks the noise of one real camera. Its sigma is a strength: 1 is as measured."
 
 # %% ../../nbs/noise/draws.ipynb #6ef62e96
 def add_noise(noise: Noise, images: Tensor, sigma: float, generator: Generator) -> Tensor:
