@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from zipfile import BadZipFile
 
 import numpy as np
 import torch
@@ -118,7 +117,7 @@ class RecordedNoise(MeasuredNoise):
             raise
         except OSError as error:
             raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-        except (BadZipFile, KeyError, TypeError, ValueError):
+        except Exception:  # NumPy and zipfile raise many kinds for a damaged file
             tiles = colours = np.zeros(0)
         is_whole = tiles.shape[1:] == (3, TILE, TILE) and colours.shape == (len(tiles), 3)
         if not (
