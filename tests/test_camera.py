@@ -146,6 +146,8 @@ def test_a_stored_recording_replays_its_own_tiles(tmp_path):
         recording(grey, 1000, generator_for(0))
     path.write_bytes(path.read_bytes()[:-99])
     np.savez(tmp_path / "b.npz", joints=np.zeros(3))
-    for name in ("a.npz", "b.npz"):
+    np.savez_compressed(packed := tmp_path / "c.npz", **np.load(STORED.with_name("recording.npz")))
+    packed.write_bytes(packed.read_bytes()[:300] + b"x" * 40 + packed.read_bytes()[340:])
+    for name in ("a.npz", "b.npz", "c.npz"):
         with pytest.raises(InputError, match="not a whole recording"):
             RecordedNoise.load(tmp_path / name)

@@ -134,6 +134,14 @@ def test_a_camera_that_smooths_only_plain_areas_is_not_flattered():
     assert fit_noise(frames).sigma == pytest.approx(frames.var(0, ddof=1).mean() ** 0.5, rel=0.15)
 
 
+def test_a_noisier_brightness_is_not_taken_for_motion():
+    scene = np.kron([[[0.25], [0.7]]], np.ones((96, 96, 3)))
+    frames = np.random.default_rng(0).normal(scene, 0.05 * scene - 0.005, (12, *scene.shape))
+    fit = fit_noise(frames).measured
+    assert fit.moving < 0.02
+    assert fit.recording.sigma == pytest.approx((frames - scene).std(), rel=0.05)
+
+
 def test_row_noise_is_modelled():
     sensor = Sensor(2000, read=60, row_noise=30)
     camera = fit_noise(sensor.record(CHART, 24)).model

@@ -14,7 +14,8 @@ from noisepose.data.figures import write_figures
 from noisepose.data.load import load_people
 from noisepose.errors import InputError
 from noisepose.images import read_pixels, write_pixels
-from noisepose.recipes import answers, model_scores, photos, questions
+from noisepose.recipes import answers, model_scores, photos, questions, reality
+from noisepose.recipes.sensors import Sensor, patches
 from noisepose.study.results import Results
 from noisepose.study.study import Study
 
@@ -93,3 +94,38 @@ def test_named_frames_become_a_data_set(tmp_path, encoding):
     assert sorted(path.name for path in (out / "images").iterdir()) == ["a.jpg", "b.jpg"]
     with pytest.raises(InputError, match="Name a new folder"):
         run(photos, labels, tmp_path, names, out)
+
+
+REVERSED = """
+from noisepose import CropEstimator
+from noisepose.evaluation.estimator import Estimator
+
+ours = Estimator.shipped()
+side, joints = ours.reading.crop_size, ours.skeleton.joints[::-1]
+model = CropEstimator(
+    lambda crops: ours.heatmaps(crops).flip(1), joints, side, side, grid="centred"
+)
+"""
+
+
+def test_recorded_noise_is_compared_on_joints_of_one_name(tmp_path):
+    write_figures(data := tmp_path / "data", train=1, test=3)
+    for index, frame in enumerate(Sensor(10**4).record(patches(0, 48, 64), 6)):
+        write_pixels(tmp_path / "burst" / f"{index}.png", frame)
+    (tmp_path / "own.py").write_text(REVERSED)
+    models = "--models", "shipped", f"{tmp_path}/own.py:model"
+    run(
+        reality,
+        data,
+        tmp_path / "a.csv",
+        "--cameras",
+        tmp_path / "burst",
+        "--sigmas",
+        0.05,
+        *models,
+    )
+    table = pd.read_csv(tmp_path / "a.csv").set_index(["model", "noise"])
+    ours, theirs = table.loc["shipped"], table.loc["own.py:model"]
+    assert ours.score.clean > 10 and ours.score.tolist() == theirs.score.tolist()
+    assert ours.gap.fitted == pytest.approx(ours.score.fitted - ours.score.recorded, abs=0.02)
+    assert ours.added[1:].tolist() == pytest.approx([0.05] * 4, rel=0.2)
