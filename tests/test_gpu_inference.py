@@ -14,7 +14,7 @@ from noisepose.runtime.inference import for_inference
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
 
-def test_heatmaps_agree_in_rehearsal_and_replay_at_changing_batch_sizes():
+def test_heatmaps_agree_in_warm_up_and_replay_at_changing_batch_sizes():
     here, there = Estimator.shipped(), Estimator.shipped("cuda")
     size = here.reading.crop_size
     for count in [1, 3] * 6:

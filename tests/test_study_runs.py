@@ -113,7 +113,7 @@ def dim(images, sigma):
     return images * (1 - sigma)
 
 def broken(images, sigma):
-    if images.shape[-1] == 32:  # it passes the rehearsal
+    if images.shape[-1] == 32:  # it passes the trial before the run
         raise RuntimeError("out of film")
     return images
 

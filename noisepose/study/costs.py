@@ -48,18 +48,18 @@ def _timed(action: Callable[[], object]) -> float:
 
 
 def _images(count: int, size: int) -> torch.Tensor:
-    noise = torch.rand(count, size, size, 3, generator=generator_for("rehearsal"))
+    noise = torch.rand(count, size, size, 3, generator=generator_for("trial"))
     return noise.permute(0, 3, 1, 2)
 
 
-def _rehearse(noise: Part) -> None:
-    add_noise(noise.function(), _images(1, 32), 0.3, generator_for("rehearsal"))
+def _try_noise(noise: Part) -> None:
+    add_noise(noise.function(), _images(1, 32), 0.3, generator_for("trial"))
 
 # %% ../../nbs/study/costs.ipynb #9afd63b6
 def try_loss(recipe: ModelRecipe, loss: Part) -> None:
     "Call a loss of the user's on two made-up crops, and refuse it if that fails."
     images, shape = _images(2, recipe.patches.crop_size), (2, len(recipe.skeleton.joints))
-    points = torch.rand(*shape, 2, generator=generator_for("rehearsal")) / 2
+    points = torch.rand(*shape, 2, generator=generator_for("trial")) / 2
     labelled = torch.ones(shape, dtype=torch.bool)
     batch = Batch(images, (255 * images).byte(), torch.full((2,), 0.3), points, labelled)
     network, nobody = recipe.initial().to(default_device()), cast(Batches, None)
@@ -135,7 +135,7 @@ class Costs:
             return JOB_SECONDS + pixels * (PIXEL_SECONDS + self.per_pixel(recipe.denoising))
         assert isinstance(recipe, TrainingRecipe)
         if recipe.noise:
-            _rehearse(recipe.noise.part)
+            _try_noise(recipe.noise.part)
         cost, schedule = self.network(recipe), recipe.schedule
         if isinstance(recipe, ModelRecipe) and recipe.loss:
             try_loss(recipe, recipe.loss)
@@ -157,7 +157,7 @@ class Costs:
                 pixels = trial.cohort.pixels if on_frame else people * reading.crop_size**2
                 seconds += pixels * (PIXEL_SECONDS + self.per_pixel(trial.denoising))
         if cells:
-            _rehearse(cells[0][0].noise)
+            _try_noise(cells[0][0].noise)
         return seconds
 
     def size(self, recipe: Recipe) -> int:

@@ -142,7 +142,7 @@ def run_study(study: Study, workers: Workers) -> list[Outcome]:
     "Execute the jobs that are left, then the report. Returns the jobs that did not succeed."
     with with_threads(workers.threads):
         jobs = Backlog.of(study).jobs
-    torch.cuda.empty_cache()  # the rehearsal's memory belongs to the first worker now
+    torch.cuda.empty_cache()  # the trial's memory belongs to the first worker now
     notebooks = study.out / "notebooks"
     report = Job("report", experiment("report"), {"out": study.arguments["out"]})
     with study.store.lock("report"):
