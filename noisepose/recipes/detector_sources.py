@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -24,11 +24,15 @@ from .scenes import seen_frames
 from ..video import read_frames
 
 # %% auto #0
-__all__ = ['Boxes', 'SOURCES', 'THINGS', 'Original', 'body_boxes', 'mpii', 'lsp', 'lspet', 'pennfudan', 'camvid', 'room',
-           'cameras', 'cut_out_people', 'cut_out_things']
+__all__ = ['Boxes', 'SOURCES', 'THINGS', 'no_boxes', 'Original', 'body_boxes', 'mpii', 'lsp', 'lspet', 'pennfudan', 'camvid',
+           'room', 'cameras', 'cut_out_people', 'cut_out_things']
 
 # %% ../../nbs/recipes/detector_sources.ipynb #461cd0a0
 Boxes = NDArray[np.float32]  # (N, 4): left, top, right, bottom
+
+
+def no_boxes() -> Boxes:
+    return np.zeros((0, 4), np.float32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +42,7 @@ class Original:
     name: str
     pixels: NDArray[Any]  # (H, W, 3)
     held_out: bool
-    boxes: Boxes = field(default_factory=lambda: np.zeros((0, 4), np.float32))
+    boxes: Boxes = field(default_factory=no_boxes)
 
 # %% ../../nbs/recipes/detector_sources.ipynb #cd878a3d
 def body_boxes(joints: NDArray[Any], labelled: NDArray[np.bool_]) -> Boxes:
@@ -73,7 +77,8 @@ def lsp(data: Path) -> Iterator[Original]:
 
 
 def lspet(data: Path) -> Iterator[Original]:
-    yield from _with_joints(load_people(data / "lspet").people[::4])
+    originals = _with_joints(load_people(data / "lspet").people[:2400:4])
+    return (replace(original, held_out=False) for original in originals)
 
 # %% ../../nbs/recipes/detector_sources.ipynb #db6ae39b
 def _files(folder: Path, pattern: str) -> list[Path]:

@@ -19,7 +19,7 @@ from .hardware import device_of
 from .replay import Replayed
 
 # %% auto #0
-__all__ = ['SLICE_PIXELS', 'to_onnx', 'onnx_session', 'last_heatmaps', 'is_ours', 'for_inference', 'for_frames']
+__all__ = ['SLICE_PIXELS', 'to_onnx', 'onnx_session', 'last_heatmaps', 'is_ours', 'for_inference']
 
 # %% ../../nbs/runtime/inference.ipynb #effe85b8
 def to_onnx(network: nn.Module, crop_size: int, any_size: bool = False) -> bytes:
@@ -100,11 +100,3 @@ def for_inference(network: nn.Module, crop_size: int) -> Callable[[Tensor], Any]
         return _on_onnx_runtime(network, crop_size)
     network.eval().to(memory_format=torch.channels_last)
     return _on_gpu(network, device) if is_ours(network) else lambda crops: network(crops.to(device))
-
-# %% ../../nbs/runtime/inference.ipynb #154d7928
-def for_frames(network: nn.Module) -> Callable[[Tensor], Tensor]:
-    "One of our networks that takes any height and width, in ONNX Runtime on the CPU."
-    session = onnx_session(to_onnx(network, 64, any_size=True))
-    return lambda frames: torch.from_numpy(
-        session.run(None, {"crops": frames.contiguous().numpy()})[0]
-    )

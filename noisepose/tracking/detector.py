@@ -6,8 +6,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.resources import files
@@ -19,18 +17,18 @@ import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 from torchvision.ops import nms
 
 from ..errors import InputError
 from ..models.box_code import decode, grid
 from ..models.person_net import STRIDES, PersonNet
-from ..runtime.inference import for_frames
+from ..runtime.inference import onnx_session, to_onnx
 from ..units import check_images
 from ..weights import load_weights, save_weights
 
 # %% auto #0
-__all__ = ['SAME_PERSON', 'Detections', 'working_size', 'detections', 'Detector']
+__all__ = ['SAME_PERSON', 'Detections', 'working_size', 'reduced', 'detections', 'Detector']
 
 # %% ../../nbs/tracking/detector.ipynb #4af769a9
 class Detections(NamedTuple):
@@ -46,10 +44,30 @@ def working_size(height: int, width: int, pixels: int) -> tuple[int, int]:
     return step * max(1, round(scale * height / step)), step * max(1, round(scale * width / step))
 
 # %% ../../nbs/tracking/detector.ipynb #c4e589d9
-def _reduced(frame: Tensor, height: int, width: int) -> Tensor:
-    pixels: NDArray[Any] = frame.detach().permute(1, 2, 0).cpu().numpy()
-    small = cv2.resize(pixels, (width, height), interpolation=cv2.INTER_AREA)
-    return torch.from_numpy(small).permute(2, 0, 1)[None]
+def _shrunk(pixels: NDArray[Any], height: int, width: int) -> NDArray[Any]:
+    while pixels.shape[0] >= 2 * height and pixels.shape[1] >= 2 * width:  # halving is fastest
+        half = pixels.shape[1] // 2, pixels.shape[0] // 2
+        pixels = cv2.resize(pixels, half, interpolation=cv2.INTER_AREA)
+    return cv2.resize(pixels, (width, height), interpolation=cv2.INTER_AREA)
+
+
+def reduced(frame: Tensor, pixels: int) -> Tensor:
+    "A frame `(3, H, W)` as the network sees it, `(1, 3, h, w)`."
+    if not (isinstance(frame, Tensor) and frame.ndim == 3 and len(frame) == 3 and frame.numel()):
+        found = tuple(frame.shape) if isinstance(frame, Tensor) else type(frame).__name__
+        raise InputError(f"A frame must be a tensor of the shape (3, H, W), not {found}.")
+    if frame.dtype != torch.float32:
+        raise InputError(f"A frame must be float32 in 0..1, not {frame.dtype}.")
+    values, size = (
+        frame.detach().cpu().numpy(),
+        working_size(frame.shape[1], frame.shape[2], pixels),
+    )
+    if frame.is_contiguous():  # OpenCV would first copy the whole frame into its own order
+        small = np.stack([_shrunk(plane, *size) for plane in values])
+    else:
+        small = np.stack(cv2.split(_shrunk(values.transpose(1, 2, 0), *size)))
+    check_images(images := torch.from_numpy(small)[None])
+    return images
 
 # %% ../../nbs/tracking/detector.ipynb #fb245e49
 SAME_PERSON = 0.55  # the overlap from which on the weaker of two boxes is dropped
@@ -68,9 +86,14 @@ def detections(answers: Tensor, cells: Tensor, threshold: float) -> tuple[Tensor
 class Detector:
     "Finds people. Open it once, and call it on each frame."
 
-    network: PersonNet
+    graph: bytes  # a PersonNet in ONNX; the shipped one computes in 8 bits
     threshold: float = 0.5  # the lowest score that counts as a person
-    pixels: int = 86_000  # that the network sees; more find smaller people, and take longer
+    pixels: int = 110_000  # that the network sees; more find smaller people, and take longer
+
+    @classmethod
+    def of(cls, network: PersonNet) -> Detector:
+        "A detector with this network, in 32 bits."
+        return cls(to_onnx(network, 64, any_size=True))
 
     @classmethod
     def shipped(cls) -> Detector:
@@ -80,25 +103,20 @@ class Detector:
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Detector:
         tensors, description = load_weights(Path(path), "detector")
-        network = PersonNet().eval()
-        network.load_state_dict(tensors)
-        return cls(network, **description)
+        return cls(tensors["graph"].numpy().tobytes(), **description)
 
     def save(self, path: str | PathLike[str]) -> None:
-        "Write it with its convolutions in 16 bits, which halves the file."
-        network = deepcopy(self.network)
-        for parameter in network.parameters():
-            if parameter.ndim > 1:
-                parameter.data = parameter.data.half()
+        holder = nn.Module()
+        holder.register_buffer("graph", torch.frombuffer(bytearray(self.graph), dtype=torch.uint8))
         description = {"threshold": self.threshold, "pixels": self.pixels}
-        save_weights(Path(path), network, "detector", description)
+        save_weights(Path(path), holder, "detector", description)
 
     def __repr__(self) -> str:
         return f"Detector(threshold={self.threshold:g}, pixels={self.pixels})"
 
     @cached_property
-    def _run(self) -> Callable[[Tensor], Tensor]:
-        return for_frames(self.network)
+    def _session(self) -> Any:
+        return onnx_session(self.graph)
 
     def __call__(
         self,
@@ -108,11 +126,10 @@ class Detector:
         threshold = self.threshold if threshold is None else threshold
         if not 0 <= threshold <= 1:
             raise InputError(f"A detector's threshold runs from 0 to 1, unlike {threshold:g}.")
-        _, height, width = frame.shape
-        rows, columns = working_size(height, width, self.pixels)
-        small = _reduced(frame, rows, columns)
-        check_images(small)
-        boxes, scores = detections(self._run(small)[0], grid(rows, columns), threshold)
+        small = reduced(frame, self.pixels)
+        (height, width), (rows, columns) = frame.shape[1:], small.shape[2:]
+        answers = torch.from_numpy(self._session.run(None, {"crops": small.numpy()})[0][0])
+        boxes, scores = detections(answers, grid(rows, columns), threshold)
         size = np.array([width, height] * 2)
         placed = (boxes.numpy() + 0.5) * size / ([columns, rows] * 2) - 0.5
         placed = placed.clip(-0.5, size - 0.5).astype(np.float32)
