@@ -19,8 +19,9 @@ from .errors import InputError
 from .files import write_atomically
 
 # %% auto #0
-__all__ = ['FORMATS', 'ENDINGS', 'MAX_PIXELS', 'EVIDENCE', 'SIDEWAYS', 'Storage', 'check_bits', 'full_range', 'read_with_storage',
-           'read_pixels', 'image_size', 'encode_pixels', 'write_pixels', 'is_stray', 'list_images']
+__all__ = ['FORMATS', 'ENDINGS', 'MAX_PIXELS', 'EVIDENCE', 'SIDEWAYS', 'WITH_ALPHA', 'WITH_PROFILE', 'Storage', 'check_bits',
+           'full_range', 'read_with_storage', 'read_pixels', 'image_size', 'Extras', 'read_extras', 'encode_pixels',
+           'write_pixels', 'is_stray', 'list_images']
 
 # %% ../nbs/images.ipynb #3b5e5d3f
 FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
@@ -202,10 +203,42 @@ def _stored_like(pixels: NDArray[Any], like: Storage) -> NDArray[Any]:
     return np.asarray(values, np.uint16 if like.white > 255 else np.uint8)
 
 # %% ../nbs/images.ipynb #70c9e669
+WITH_ALPHA = (".png", ".tif", ".tiff", ".webp")
+WITH_PROFILE = (".png", ".jpg", ".jpeg", ".webp")
+
+
+@dataclass(frozen=True)
+class Extras:
+    "What a file holds besides its colours."
+
+    alpha: NDArray[Any] | None = None  # (H, W), upright, uint8 or uint16; `None` if all is opaque
+    profile: bytes = b""  # ICC
+
+
+def read_extras(path: Path) -> Extras:
+    "The extras of a file that `read_pixels` can read."
+    with Image.open(path, formats=FORMATS) as image:
+        profile = b"" if image.mode == "CMYK" else image.info.get("icc_profile") or b""
+        if not image.has_transparency_data:
+            return Extras(None, profile)
+        if _sample_bits(image) == 16 and image.mode == "RGBA" and _orientation(image) == 1:
+            alpha = np.asarray(cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED))
+        else:
+            alpha = np.asarray(ImageOps.exif_transpose(image).convert("RGBA"))
+    opaque = alpha[..., -1].min() == np.iinfo(alpha.dtype).max
+    return Extras(None if opaque else alpha[..., -1], profile)
+
+
+def _with_alpha(stored: NDArray[Any], alpha: NDArray[Any]) -> NDArray[Any]:
+    scaled = np.round(alpha * (np.iinfo(stored.dtype).max / np.iinfo(alpha.dtype).max))
+    return np.dstack([np.broadcast_to(stored, (*alpha.shape, 3)), scaled.astype(stored.dtype)])
+
+# %% ../nbs/images.ipynb #00de3daa
 def encode_pixels(
     pixels: NDArray[Any],  # (H, W, 3), uint8 or uint16
     ending: str,  # one of `ENDINGS`
     like: Storage | None = None,  # by default colour, at the depth of `pixels`
+    extras: Extras | None = None,  # kept where the format can hold them
 ) -> bytes:
     "The content of an image file."
     if pixels.shape[2:] != (3,) or not pixels.size or pixels.dtype not in (np.uint8, np.uint16):
@@ -214,8 +247,13 @@ def encode_pixels(
         )
     if pixels.dtype == np.uint16 and ending not in (".png", ".tif", ".tiff"):
         like = Storage(grey=bool(like and like.grey))
-    stored = _stored_like(pixels, like) if like else pixels
-    encoded, content = cv2.imencode(ending, stored[..., ::-1])
+    stored, extras = (_stored_like(pixels, like) if like else pixels)[..., ::-1], extras or Extras()
+    if extras.alpha is not None and ending in WITH_ALPHA:
+        stored = _with_alpha(stored, extras.alpha)
+    has_profile = extras.profile and ending in WITH_PROFILE
+    profiles = [np.frombuffer(extras.profile, np.uint8)] if has_profile else []
+    kinds = [cv2.IMAGE_METADATA_ICCP for _ in profiles]
+    encoded, content = cv2.imencodeWithMetadata(ending, stored, kinds, profiles)
     if not encoded:
         raise InputError(f"A {ending} file cannot hold {pixels.shape} pixels.")
     return content.tobytes()

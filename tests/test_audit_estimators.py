@@ -10,15 +10,11 @@ from dots import JOINTS, brightest
 from onnx import TensorProto, helper
 
 from noisepose.audits.fine_tuning import adapted
-from noisepose.denoisers.blur import Blur
-from noisepose.denoisers.bm3d import BM3D, MARGIN
-from noisepose.denoisers.self_tuning import SelfTuning
 from noisepose.errors import InputError
 from noisepose.evaluation.estimator import Estimator, Reading
 from noisepose.evaluation.onnx_files import export_onnx, load_onnx
 from noisepose.models.hourglass import Hourglass
 from noisepose.noise.draws import generator_for
-from noisepose.noise.gaussian import GDiv
 from noisepose.pose.skeleton import MPII, Skeleton
 
 USAGE = {"joints": JOINTS, "layout": "NCHW", "channels": "RGB", "white": 1, "output": "heatmaps"}
@@ -107,23 +103,6 @@ def test_an_exported_model_finds_the_same_joints(tmp_path, ours):
 def test_adapting_to_reordered_joints_only_reorders_the_heatmaps(ours):
     other, crops = adapted(ours, Skeleton("mine", MPII.joints[::-1])), torch.rand(1, 3, 32, 32)
     assert torch.allclose(other.network(crops)[-1].flip(1), ours.network(crops)[-1], atol=1e-5)
-
-
-def test_a_self_tuning_denoiser_is_told_each_images_own_noise():
-    grey, told = torch.full((1, 3, 64, 64), 0.5), []
-    images = torch.cat([GDiv()(grey, sigma, generator_for(0)) for sigma in (0.05, 0.002, 0.15)])
-    result = SelfTuning(lambda image, sigma: told.append(sigma) or image * 0)(images, 0.7)
-    assert told == pytest.approx([0.05, 0.15], rel=0.1)
-    assert result[1].equal(images[1]) and not result[[0, 2]].any()
-
-
-@pytest.mark.parametrize(("denoiser", "margin"), [(BM3D("quality"), MARGIN), (Blur(), 32)])
-def test_denoising_a_window_changes_nothing_within_its_bounds(denoiser, margin):
-    noisy = GDiv()(torch.full((1, 3, 24, 480), 0.5), 0.2, generator_for(0))
-    whole = SelfTuning(denoiser)(noisy)
-    part = SelfTuning(denoiser, margin=margin, bounds=([192.5, -9], [280, 99]))(noisy)
-    assert torch.allclose(part[..., 192:281], whole[..., 192:281], rtol=0, atol=1e-6)
-    assert part[..., :96].equal(noisy[..., :96]) and part[..., 380:].equal(noisy[..., 380:])
 
 
 @pytest.mark.parametrize(

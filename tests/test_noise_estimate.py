@@ -7,9 +7,9 @@ from torch.nn import functional
 from noisepose.errors import InputError
 from noisepose.images import list_images, read_pixels
 from noisepose.noise.draws import generator_for
-from noisepose.noise.estimate import NoiseLevel, estimate_noise, sigma_for
+from noisepose.noise.estimate import NoiseLevel, estimate_noise
 from noisepose.noise.gaussian import GDiv, GId
-from noisepose.units import MAX_SIGMA, to_images
+from noisepose.units import to_images
 
 TYPES = [(GDiv(), 0), (GId(), 1)]
 
@@ -81,12 +81,6 @@ def test_images_of_a_batch_do_not_affect_each_other(photo):
     images = [photo, GId()(photo, 0.2, generator_for(0))]
     assert estimate_noise(torch.cat(images)) == [estimate_noise(image)[0] for image in images]
     assert estimate_noise(photo[:0]) == []
-
-
-def test_the_sigma_for_a_denoiser():
-    assert sigma_for(NoiseLevel(0.4, 0.3, 0)) == pytest.approx(0.3)
-    assert sigma_for(NoiseLevel(0.4, 0.3, 1)) == pytest.approx(0.3 * 3**0.5)
-    assert sigma_for(NoiseLevel(2, 2, 1)) == MAX_SIGMA
 
 
 def test_bad_images_are_refused():

@@ -11,11 +11,11 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from ..denoisers import interface
 from ..errors import InputError
 from ..evaluation.loading import Model
 from ..evaluation.parts import Named, open_denoiser, open_noise
-from ..noise import draws, estimate
+from ..noise import draws
+from ..noise.spectrum import NoiseSpectrum, estimate_spectrum
 from ..pictures import Given, Picture
 from ..tracking.find import PoseFinder
 from ..tracking.poses import Poses
@@ -50,9 +50,9 @@ def add_noise(
     return given.like(draws.add_noise(function, given.images, float(sigma), generator))
 
 # %% ../../nbs/api/photos.ipynb #30f65670
-def estimate_noise(image: Picture, *, bits: int | None = None) -> estimate.NoiseLevel:
+def estimate_noise(image: Picture, *, bits: int | None = None) -> NoiseSpectrum:
     "The noise in a picture, from that picture alone."
-    return estimate.estimate_noise(Given(image, bits).images)[0]
+    return estimate_spectrum(Given(image, bits).images)[0]
 
 # %% ../../nbs/api/photos.ipynb #66b61642
 def denoise(
@@ -65,9 +65,9 @@ def denoise(
     "The picture without its noise."
     given, (tuned, _) = Given(image, bits), open_denoiser(denoiser)
     if sigma is None:
-        return given.like(interface.denoise(tuned, given.images, [0])[0])
+        return given.like(tuned(given.images).clamp_(0, 1))
     _number("sigma", sigma)
-    return given.like(interface.denoise(tuned.denoiser, given.images, [float(sigma)])[0])
+    return given.like(tuned.told(given.images, float(sigma)).clamp_(0, 1))
 
 # %% ../../nbs/api/photos.ipynb #9fdb7955
 def predict(

@@ -66,7 +66,7 @@ def open_candidates(
     for denoiser_name, given in request.denoisers.items():
         denoiser, identity = (None, NONE) if given is None else open_denoiser(given)
         if denoiser and is_own_code(given):
-            denoiser = replace(denoiser, least=0)
+            denoiser = replace(denoiser, skips_clean=False)
         for name, parts in request.setups.items():
             if parts[1] == denoiser_name and (estimator := estimators.get(parts[0])):
                 own = is_own_code(given) or is_own_code(request.models.get(parts[0]))

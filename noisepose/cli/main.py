@@ -86,9 +86,12 @@ def _download(given: Namespace) -> int:
 def _denoise(given: Namespace) -> int:
     from noisepose.cli.denoise import denoise_files
     from noisepose.denoisers.bm3d import BM3D
+    from noisepose.evaluation.parts import open_denoiser
 
-    denoiser = BM3D(given.preset)
-    print(*denoise_files(given.source, given.target, denoiser, given.sigma), sep="\n")
+    if given.preset and given.denoiser != "bm3d":
+        raise InputError(f"--preset is a setting of bm3d, and not of {given.denoiser}.")
+    denoiser, _ = open_denoiser(BM3D(given.preset) if given.preset else given.denoiser)
+    print(*denoise_files(given.source, given.target, denoiser, given.sigma, given.bits), sep="\n")
     return 0
 
 
@@ -224,11 +227,23 @@ def parser() -> ArgumentParser:
     add = command(_download, "fetch MPII (12.9 GB) and Newell's split")
     add("folder", type=_path, metavar="DIR")
 
-    add = command(_denoise, "denoise a photo or a folder of them with BM3D")
+    add = command(_denoise, "denoise a photo or a folder of them")
     add("source", type=_path, metavar="IN")
     add("target", type=_path, metavar="OUT")
-    add("--sigma", type=float, metavar="S", required=True, help="of the noise, for images in 0..1")
-    add("--preset", choices=["quality", "paper"], default="quality", help="default: quality")
+    add(
+        "--sigma",
+        type=float,
+        metavar="S",
+        help="of white noise, for images in 0..1 (default: estimate the noise in each photo)",
+    )
+    add(
+        "--denoiser",
+        default="bm3d",
+        metavar="NAME",
+        help="bm3d (default), blur, a file of FFDNet's weights or file.py:name",
+    )
+    add("--preset", choices=["quality", "paper"], help="of bm3d (default: quality)")
+    add("--bits", type=_count, metavar="N", help="the depth of 16-bit photos, such as 12")
 
     add = command(
         _predict, "find joints and their regions in photos; prints JSON and draws overlays"

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import ClassVar
 
 import cv2
 import torch
@@ -26,6 +27,8 @@ class Blur:
     "A Gaussian blur that is as wide as the noise requires."
 
     remaining: float = 0.06  # the sigma that is left afterwards
+    assumes_white: ClassVar[bool] = True  # see `SelfTuning`
+    keeps_mean: ClassVar[bool] = True
 
     def __call__(self, images: Tensor, sigma: float) -> Tensor:
         check_images(images)

@@ -11,6 +11,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from itertools import product
 from types import ModuleType
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -126,6 +127,8 @@ class BM3D:
     steps: int = 2  # 1 stops at the first estimate
     kernels: str = "auto"  # "triton" where there is a GPU for it, otherwise "numba"
     tile: int = 20 * MARGIN  # pixels a side; it bounds memory and does not change the result
+    assumes_white: ClassVar[bool] = True  # see `SelfTuning`
+    keeps_mean: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         if self.preset not in PRESETS:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from importlib.util import find_spec
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -26,6 +27,9 @@ VERSION = 1  # part of the key of everything that is denoised this way
 @dataclass(frozen=True)
 class PyPIBM3D:
     "Call it with float32 `(N, 3, H, W)` images in 0..1 and the noise's sigma."
+
+    assumes_white: ClassVar[bool] = True  # see `SelfTuning`
+    keeps_mean: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         if find_spec("bm3d") is None:

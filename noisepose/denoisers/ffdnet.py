@@ -26,6 +26,8 @@ VERSION = 1  # part of the key of every trained FFDNet
 class FFDNet(nn.Module):
     "`FFDNet()(images, sigma)` gives denoised images. The defaults are the published colour model."
 
+    assumes_white = True  # see `SelfTuning`
+
     def __init__(
         self,
         width: int = 96,

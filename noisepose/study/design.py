@@ -159,7 +159,7 @@ class Design:
         part = self.part("denoiser", name, **options)
         denoising = Denoising(part, row.sigma_set or 0.0, self.settings.denoiser.clip)
         if row.sigma_set is None:
-            denoising = replace(denoising, estimator=versions_of(self_tuning) or "1 1")
+            denoising = replace(denoising, estimator=versions_of(self_tuning))
         if name != "ffdnet":
             return denoising
         if ffdnet.weights:
