@@ -19,13 +19,14 @@ from .errors import InputError
 from .files import write_atomically
 
 # %% auto #0
-__all__ = ['FORMATS', 'ENDINGS', 'MAX_PIXELS', 'EVIDENCE', 'SIDEWAYS', 'WITH_ALPHA', 'WITH_PROFILE', 'Storage', 'check_bits',
-           'full_range', 'read_with_storage', 'read_pixels', 'image_size', 'Extras', 'read_extras', 'encode_pixels',
-           'write_pixels', 'is_stray', 'list_images']
+__all__ = ['FORMATS', 'ENDINGS', 'SIDEWAYS', 'MAX_PIXELS', 'EVIDENCE', 'STRAY', 'WITH_ALPHA', 'WITH_PROFILE', 'Storage',
+           'check_bits', 'full_range', 'read_with_storage', 'read_pixels', 'image_size', 'Extras', 'read_extras',
+           'encode_pixels', 'write_pixels', 'is_stray', 'list_images']
 
 # %% ../nbs/images.ipynb #3b5e5d3f
 FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
 ENDINGS = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
+SIDEWAYS = (5, 6, 7, 8)  # the orientations that swap width and height
 MAX_PIXELS = 80_000_000  # 38 Full HD frames; a gigabyte as float32
 
 # %% ../nbs/images.ipynb #4081bdd0
@@ -59,12 +60,18 @@ def _spread_white(values: NDArray[Any], bits: int) -> int | None:
     return 65535 if (np.abs(values - stretched) < 1).all() else None
 
 
+STRAY = (
+    0.001  # of the values may lie above white: stuck pixels, or a counter written into the frame
+)
+
+
 def _depth(pixels: NDArray[Any], stated: int | None, noted: int | None) -> tuple[int, int]:
     "The bits and the white of a 16-bit file, from the user's word or else the file's own note."
     if stated == 16:
         return 16, 65535
-    values = np.flatnonzero(np.bincount(pixels.ravel()))
-    top = int(values[-1])
+    counts = np.bincount(pixels.ravel())
+    top = int(np.searchsorted(counts.cumsum(), pixels.size - int(STRAY * pixels.size)))
+    values = np.flatnonzero(counts[: top + 1])
     if bits := stated or noted:
         if white := _spread_white(values, bits):
             return bits, white
@@ -73,12 +80,12 @@ def _depth(pixels: NDArray[Any], stated: int | None, noted: int | None) -> tuple
         if stated:
             raise ValueError(f"its values reach {top:,}, which is more than {bits} bits hold")
         return bits, 65535
-    if 0 < top < 2**14:
+    if pixels.any() and top < 2**14:
         likely = next(bits for bits in (8, 10, 12, 14) if top < 2**bits)
         raise ValueError(
-            f"it has 16 bits, but its values reach only {top:,}, so its depth is unclear. State "
-            f"the camera's, such as `--bits {likely}` (`bits={likely}` in Python), or 16 if it is "
-            "just dark"
+            f"it has 16 bits, but 99.9% of its values reach only {top:,}, so its depth is unclear. "
+            f"State the camera's, such as `--bits {likely}` (`bits={likely}` in Python), or 16 if "
+            "it is just dark"
         )
     for bits in (8, 10, 12, 14):
         if len(values) >= EVIDENCE and (white := _spread_white(values, bits)):
@@ -93,7 +100,7 @@ def full_range(
     bits, white = _depth(pixels, stated, noted)
     if white != 65535:
         stretched = np.round(np.arange(white + 1) * (65535 / white)).astype(np.uint16)
-        pixels = np.take(stretched, pixels)
+        pixels = np.take(stretched, pixels, mode="clip")
     return pixels, bits, white
 
 
@@ -121,9 +128,16 @@ def _sample_bits(image: ImageFile.ImageFile) -> int:
 
 
 def _orientation(image: ImageFile.ImageFile) -> int:
-    "EXIF's, from what was read so far: PNG's own method would decode. A TIFF is upright already."
+    "EXIF's, from what was read so far: PNG's own method would decode."
     found = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
-    return int(found) if found and found in range(2, 9) and image.format != "TIFF" else 1
+    return int(found) if found and found in range(2, 9) else 1
+
+
+def _as_stored(pixels: NDArray[Any], orientation: int) -> NDArray[Any]:
+    "Undo an orientation. Pillow and OpenCV apply a TIFF's without being asked."
+    down, across = (-1 if orientation in own else 1 for own in [(3, 4, 7, 8), (2, 3, 6, 7)])
+    mirrored = pixels[::down, ::across]
+    return np.ascontiguousarray(mirrored.swapaxes(0, 1) if orientation in SIDEWAYS else mirrored)
 
 
 def _decode(
@@ -134,14 +148,15 @@ def _decode(
         raise Image.DecompressionBombError
     deep = _sample_bits(image) == 16
     grey = image.getbands()[0] in ("1", "L", "I") or "LA;16" in str(image.tile)
+    applied = _orientation(image) if image.format == "TIFF" else 1  # loading removes it
     image.load()  # also where OpenCV decodes: only Pillow says why a file is damaged
-    orientation = _orientation(image)
+    orientation, undone = max(applied, _orientation(image)), 1 if upright else applied
     if not deep:
         if upright:
             ImageOps.exif_transpose(image, in_place=True)
         image.info.pop("transparency", None)
         pixels = np.array(image if image.mode == "RGB" else image.convert("RGB"))
-        return pixels, Storage(8, 255, grey, orientation)
+        return _as_stored(pixels, undone), Storage(8, 255, grey, orientation)
     content = path.read_bytes()
     flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR  # Pillow keeps only 8 bits of colour
     flags |= 0 if upright else cv2.IMREAD_IGNORE_ORIENTATION
@@ -150,7 +165,7 @@ def _decode(
         raise ValueError(f"16-bit {image.mode} is not supported. Save it as a 16-bit PNG")
     pixels = cv2.cvtColor(decoded, cv2.COLOR_BGR2RGB)
     pixels, bits, white = full_range(pixels, bits, _noted_bits(content))
-    return pixels, Storage(bits, white, grey, orientation)
+    return _as_stored(pixels, undone), Storage(bits, white, grey, orientation)
 
 # %% ../nbs/images.ipynb #dcf86ee6
 def read_with_storage(
@@ -182,15 +197,13 @@ def read_pixels(
     "Read an image file by the rules above."
     return read_with_storage(path, upright, bits)[0]
 
-# %% ../nbs/images.ipynb #51d9ff22
-SIDEWAYS = (5, 6, 7, 8)  # the orientations that swap width and height
-
 # %% ../nbs/images.ipynb #40df4d12
 def image_size(path: Path, upright: bool = True) -> tuple[int, int] | None:
     "A file's width and height from its header alone; `None` if it cannot be opened."
     try:
         with Image.open(path, formats=FORMATS) as image:
-            return image.size[::-1] if upright and _orientation(image) in SIDEWAYS else image.size
+            turn = upright != (image.format == "TIFF") and _orientation(image) in SIDEWAYS
+            return image.size[::-1] if turn else image.size
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
         return None
 

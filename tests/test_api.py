@@ -179,6 +179,7 @@ def test_the_host_process_is_left_alone(monkeypatch):
     assert state() == before
     assert len(repr(Estimator.shipped())) < 100
 
+
 def test_the_readmes_five_lines_draw_a_pose_under_noise(tmp_path, monkeypatch, capsys):
     code = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)[1]
     assert len(ast.parse(code).body) == 5

@@ -10,6 +10,7 @@ import dots
 import nbformat
 import numpy as np
 import pandas as pd
+import papermill
 import pytest
 from test_audit_estimators import write_onnx
 
@@ -19,6 +20,7 @@ from noisepose.cli.main import main, parser
 from noisepose.denoisers.ffdnet import FFDNet
 from noisepose.errors import InputError
 from noisepose.images import write_pixels
+from noisepose.jobs.job import experiment
 from noisepose.outputs import LEDGER
 
 
@@ -79,6 +81,18 @@ def test_a_refused_command_leaves_no_verdict_standing(data, finished, tmp_path):
     out = shutil.copytree(finished, tmp_path / "out")
     assert main(["audit", "--data", str(data), "--out", str(out), "--require", "0.85"]) == 2
     assert not (out / "verdict.json").exists()
+
+
+@pytest.mark.parametrize("typo", [{}, {"model": "mine.onnx"}])
+def test_bare_papermill_fails_without_a_pass_and_leaves_no_old_verdict(
+    data, finished, tmp_path, typo
+):
+    out = shutil.copytree(finished, tmp_path / "out")
+    asked = {"data": str(data), "out": str(out), "models": f"{dots.__file__}:blind", "require": 85}
+    asked |= {"sigmas": "0", "denoisers": "none"} | typo
+    with pytest.raises(papermill.PapermillExecutionError, match="'model'" if typo else "Too few"):
+        papermill.execute_notebook(experiment("audit"), tmp_path / "audit.ipynb", asked)
+    assert (out / "verdict.json").exists() == (not typo)
 
 
 def test_a_folder_from_before_the_ledger_is_used_again(data, finished, tmp_path):

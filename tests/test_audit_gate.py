@@ -14,7 +14,7 @@ from scipy.stats import binomtest
 from noisepose.audits import data as audit_data
 from noisepose.audits.audit import audit
 from noisepose.audits.decision import Evidence, recommend
-from noisepose.audits.groups import find_groups
+from noisepose.audits.groups import group_frames
 from noisepose.data.load import load_people
 from noisepose.data.survey import survey
 from noisepose.errors import InputError
@@ -172,6 +172,35 @@ def test_neither_a_shared_background_nor_a_shared_pose_makes_frames_the_same(tmp
     assert gate(write_set(tmp_path / "b", [POSES[0]] * 40)).data.independent == 40
 
 
+def test_one_photo_counts_once_wherever_it_is_cropped(tmp_path):
+    photo = np.pad(picture(POSES[0]), [(16, 16), (16, 16), (0, 0)], "reflect")
+    moves = np.random.default_rng(0).integers(0, 33, (40, 2))
+    crops = [np.pad(photo, [(y, 32 - y), (x, 32 - x), (0, 0)], "edge") for x, y in moves]
+    write_set(tmp_path, POSES[0] + 16 + moves[:, None], crops)
+    labels = json.loads((tmp_path / "labels.json").read_text())
+    for note, move in zip(labels["annotations"], moves, strict=True):
+        note["bbox"][:2] = (note["bbox"][:2] + move + 16).tolist()
+    people = load_people(write_json(tmp_path / "labels.json", labels)).people
+    assert len(set(group_frames(people, survey(people)).values())) == 1
+
+
+def test_a_verdict_is_true_only_if_it_is_a_pass(scenes):
+    assert gate(scenes, require="85%").verdict and not gate(scenes, ONE_WRIST).verdict
+
+
+@pytest.mark.parametrize("how", ["module", "closure", "method"])
+def test_a_network_in_training_mode_is_measured_as_it_is_deployed_and_learns_nothing(scenes, how):
+    network = torch.nn.Sequential(torch.nn.BatchNorm2d(3), torch.nn.Dropout(0.9))
+    network.register_forward_hook(lambda _, __, output: output[:, :2])
+    function = {"module": network, "closure": lambda x: network(x), "method": network.__call__}[how]
+    smoother = torch.nn.BatchNorm2d(3)
+    denoisers = [lambda images, sigma: smoother(images)]
+    found = gate(scenes, CropEstimator(function, WRISTS, 88, 88), denoisers=denoisers)
+    assert found.scores.score.min() > 90
+    for layer in (network[0], smoother):
+        assert layer.training and layer.num_batches_tracked == 0
+
+
 def test_frames_of_one_video_count_once(scenes):
     found = gate(scenes, group=r"\d\d")
     assert (found.data.independent, found.verdict.answer) == (4, "too few frames to tell")
@@ -189,7 +218,7 @@ def test_real_frames_are_grouped_only_where_they_repeat(shared):
     people = load_people(shared / "mpii").people
     people = people[people.test][:80]
     frames = list(people.by_frame())
-    assert len(set(find_groups(people, survey(people)).values())) > 0.9 * len(frames)
+    assert len(set(group_frames(people, survey(people)).values())) > 0.9 * len(frames)
 
 
 def test_a_real_video_is_few_groups_until_its_people_have_moved(shared, tmp_path):
@@ -217,7 +246,7 @@ def test_a_real_video_is_few_groups_until_its_people_have_moved(shared, tmp_path
             tmp_path / "a.json", {"images": images, "annotations": notes, "categories": kinds}
         )
         people = load_people(tmp_path / "a.json").people
-        return len(set(find_groups(people, survey(people)).values())) / len(images)
+        return len(set(group_frames(people, survey(people)).values())) / len(images)
 
     assert groups(1) < 0.02 and groups(25) > 0.5
 

@@ -192,7 +192,7 @@ def test_layouts_of_yolo(coco, tmp_path, nesting, change):
     configure(folder, **change)
     loaded = load_people(folder)
     assert_alike(loaded, load_people(coco))
-    assert ("no labels for" in loaded.layout) == ("test" in change)
+    assert ("no labelled frames in" in loaded.layout) == ("test" in change)
 
 
 def test_yolo_without_flags_and_as_windows_saves_it(coco, yolo):

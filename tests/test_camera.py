@@ -16,7 +16,7 @@ from noisepose.noise.camera import CameraNoise
 from noisepose.noise.draws import generator_for
 from noisepose.noise.light import from_data_sheet, in_less_light
 from noisepose.noise.recorded import RecordedNoise
-from noisepose.recipes.sensors import Sensor, correlations
+from noisepose.recipes.sensors import SimulatedSensor, correlations
 
 STORED = Path(__file__).parent / "stored" / "camera.json"
 DETAILED = STORED.with_name("camera-2.json")
@@ -123,7 +123,11 @@ def test_format_2_draws_what_it_says():
 def test_a_data_sheet_gives_the_noise_of_counted_photons(gamma, light):
     camera = in_less_light(from_data_sheet(4000, 5, gamma=gamma), light)
     for grey in (0.3, 0.8):
-        truth = Sensor(4000 * light, 5, gamma=gamma).unclipped(np.full((64, 64, 3), grey), 4).std()
+        truth = (
+            SimulatedSensor(4000 * light, 5, gamma=gamma)
+            .unclipped(np.full((64, 64, 3), grey), 4)
+            .std()
+        )
         drawn = camera(torch.full((4, 3, 64, 64), grey), 1.0, generator_for(0))
         assert drawn.std() == pytest.approx(truth, rel=0.03)
 

@@ -17,17 +17,23 @@ from noisepose.errors import InputError
 from noisepose.images import read_pixels, write_pixels
 from noisepose.noise.camera import LUMA, CameraNoise
 from noisepose.noise.draws import generator_for
-from noisepose.recipes.sensors import Sensor, correlations, patches, portrait, spread_errors
+from noisepose.recipes.sensors import (
+    SimulatedSensor,
+    correlations,
+    patches,
+    portrait,
+    spread_errors,
+)
 from noisepose.video import read_frames, write_video
 
 CHART = patches(0.05)
 SENSORS = {
-    "linear, 16 bits": Sensor(photons=5000, read=10, dtype=np.uint16),
-    "gamma and blur": Sensor(read=1, blur=(0.5, 0.7), crosstalk=0.12, gamma=2.2),
-    "video range": Sensor(60, 6, (0.5, 0.5), 0.1, black=16 / 255, white=235 / 255),
-    "heavily clipped": Sensor(photons=20, read=14, blur=(0, 0.6), crosstalk=0.15),
-    "colour matrix": Sensor(photons=900, read=20, crosstalk=-0.2),
-    "monochrome": Sensor(photons=20, read=8, crosstalk=1 / 3),
+    "linear, 16 bits": SimulatedSensor(photons=5000, read=10, dtype=np.uint16),
+    "gamma and blur": SimulatedSensor(read=1, blur=(0.5, 0.7), crosstalk=0.12, gamma=2.2),
+    "video range": SimulatedSensor(60, 6, (0.5, 0.5), 0.1, black=16 / 255, white=235 / 255),
+    "heavily clipped": SimulatedSensor(photons=20, read=14, blur=(0, 0.6), crosstalk=0.15),
+    "colour matrix": SimulatedSensor(photons=900, read=20, crosstalk=-0.2),
+    "monochrome": SimulatedSensor(photons=20, read=8, crosstalk=1 / 3),
 }
 
 
@@ -46,7 +52,9 @@ def test_recovers_a_simulated_camera_within_five_percent(sensor):
 
 
 @pytest.mark.parametrize(
-    "sensor", [SENSORS["gamma and blur"], Sensor(2000, 3, crosstalk=-0.2)], ids=["spill", "matrix"]
+    "sensor",
+    [SENSORS["gamma and blur"], SimulatedSensor(2000, 3, crosstalk=-0.2)],
+    ids=["spill", "matrix"],
 )
 def test_mixed_channels_are_recovered_from_a_colourful_scene(sensor):
     camera = fit_noise(sensor.record(portrait(), 12)).model
@@ -73,12 +81,12 @@ def test_bars_and_burnt_out_areas_do_not_disturb_the_fit():
 
 @pytest.mark.parametrize("photons", [400, 10**6])
 def test_a_plain_wall_invents_no_clipping(photons):
-    camera = fit_noise(Sensor(photons).record(np.full((32, 32, 3), 0.503), 8)).model
+    camera = fit_noise(SimulatedSensor(photons).record(np.full((32, 32, 3), 0.503), 8)).model
     assert (camera.black, camera.white) == (0, 1)
 
 
 def test_a_channel_without_noise():
-    frames = Sensor().record(CHART, 8)
+    frames = SimulatedSensor().record(CHART, 8)
     frames[..., 2] = 0
     camera = fit_noise(frames)
     assert (camera.model.on_grey[2], camera.model.red_blue) == (0, 0)
@@ -119,7 +127,7 @@ DISTURBANCES = {  # each with what the model should then say of flicker and band
 
 @pytest.mark.parametrize(("scene", "flicker", "bands"), DISTURBANCES.values(), ids=DISTURBANCES)
 def test_motion_and_changing_light_do_not_pass_for_noise(scene, flicker, bands):
-    sensor = Sensor(blur=(0.4, 0.4))
+    sensor = SimulatedSensor(blur=(0.4, 0.4))
     camera = fit_noise(sensor.record(np.stack([scene(t) for t in range(16)]), 16)).model
     assert np.abs(spread_errors(camera, sensor)[:3]).max() < 0.05
     assert (camera.flicker, camera.bands) == pytest.approx((flicker, bands), abs=0.012)
@@ -143,7 +151,7 @@ def test_a_noisier_brightness_is_not_taken_for_motion():
 
 
 def test_row_noise_is_modelled():
-    sensor = Sensor(2000, read=60, row_noise=30)
+    sensor = SimulatedSensor(2000, read=60, row_noise=30)
     camera = fit_noise(sensor.record(CHART, 24)).model
     truth, found = sensor.unclipped(np.full((96, 96, 3), 0.5), 16), drawn(camera)
     assert (found @ LUMA).mean(2).std() == pytest.approx((truth @ LUMA).mean(2).std(), rel=0.1)
@@ -167,7 +175,7 @@ def test_coarse_colour_noise_is_told_from_fine_brightness_noise():
 
 
 def test_a_compressed_video_with_a_walker_and_repeated_frames(tmp_path):
-    sensor = Sensor(blur=(0.5, 0.5))
+    sensor = SimulatedSensor(blur=(0.5, 0.5))
     still = sensor.record(CHART, 30)
     walked = sensor.record(np.stack([visited(CHART, 4 * t) for t in range(30)]), 30)
     write_video(tmp_path / "still.mp4", read_frames(still))
@@ -179,7 +187,7 @@ def test_a_compressed_video_with_a_walker_and_repeated_frames(tmp_path):
 
 
 def test_less_light_is_predicted_from_one_recording():
-    sensor = Sensor(4000, 12, gamma=2.2)
+    sensor = SimulatedSensor(4000, 12, gamma=2.2)
     dimmed = fit_noise(sensor.record(CHART, 24)).in_light(0.25)
     assert np.abs(spread_errors(dimmed.model, replace(sensor, photons=1000))[1:3]).max() < 0.05
     assert "Projected to 0.25" in dimmed.describe()
@@ -200,7 +208,9 @@ REFUSED = {
 @pytest.mark.parametrize(("scene", "message"), REFUSED.values(), ids=REFUSED)
 def test_what_cannot_be_measured_is_refused_by_its_cause(scene, message):
     with pytest.raises(InputError, match=message):
-        fit_noise(Sensor(2000).record(np.stack([scene(t).clip(0, 1) for t in range(12)]), 12))
+        fit_noise(
+            SimulatedSensor(2000).record(np.stack([scene(t).clip(0, 1) for t in range(12)]), 12)
+        )
 
 
 def write_burst(folder, frames):
@@ -228,7 +238,9 @@ def with_clock(frames):
     ],
 )
 def test_a_refused_folder_writes_nothing(tmp_path, spoil, message):
-    folder = write_burst(tmp_path / "burst", spoil(Sensor().record(patches(0.05, 48, 64), 8)))
+    folder = write_burst(
+        tmp_path / "burst", spoil(SimulatedSensor().record(patches(0.05, 48, 64), 8))
+    )
     with pytest.raises(InputError, match=message):
         write_camera(folder, tmp_path / "camera.json")
     assert list(tmp_path.iterdir()) == [folder]
@@ -272,7 +284,7 @@ def test_a_data_sheet_or_frames_but_not_both(tmp_path):
 
 
 def test_the_result_is_a_noise_that_can_be_amplified(tmp_path):
-    camera = noisepose.fit_noise(Sensor(10**4).record(CHART, 8))
+    camera = noisepose.fit_noise(SimulatedSensor(10**4).record(CHART, 8))
     camera.save(tmp_path / "camera.json")
     camera.recording.save(tmp_path / "noise.npz")
     for noise in (camera, camera.recording, tmp_path / "camera.json", tmp_path / "noise.npz"):

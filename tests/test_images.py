@@ -7,7 +7,14 @@ import pytest
 from PIL import Image
 
 from noisepose.errors import InputError
-from noisepose.images import Storage, list_images, read_pixels, read_with_storage, write_pixels
+from noisepose.images import (
+    Storage,
+    image_size,
+    list_images,
+    read_pixels,
+    read_with_storage,
+    write_pixels,
+)
 
 COLOUR = np.random.default_rng(0).integers(0, 256, (21, 34, 3), dtype=np.uint8)
 DEEP = np.random.default_rng(1).integers(0, 2**16, (21, 34, 3), dtype=np.uint16)
@@ -177,11 +184,25 @@ def test_rotation_is_applied_only_on_request(tmp_path, name):
     assert_same(read_pixels(tmp_path / name), np.rot90(stored, -1))
 
 
-@pytest.mark.parametrize("upright", [True, False])
+@pytest.mark.parametrize("orientation", range(1, 9))
 @pytest.mark.parametrize("grey", [COLOUR[..., 0], DEEP[..., 0]], ids=["8", "16"])
-def test_orientation_of_tiff_always_holds(tmp_path, upright, grey):
-    Image.fromarray(grey).save(tmp_path / "a.tif", exif=turned())
-    assert_same(read_pixels(tmp_path / "a.tif", upright), as_colour(np.rot90(grey, -1)))
+def test_a_tiff_is_turned_as_a_png_is(tmp_path, orientation, grey):
+    (exif := Image.Exif())[274] = orientation
+    tiff, png = tmp_path / "a.tif", tmp_path / "a.png"
+    for path in (tiff, png):
+        Image.fromarray(grey).save(path, exif=exif)
+    for upright in (True, False):
+        assert_same(read_pixels(tiff, upright), read_pixels(png, upright))
+        assert image_size(tiff, upright) == read_pixels(png, upright).shape[1::-1]
+
+
+def test_a_stuck_pixel_does_not_hide_the_depth(tmp_path):
+    pixels = np.full((64, 64), 2048, np.uint16)
+    pixels[3, 5] = 65535
+    Image.fromarray(pixels).save(tmp_path / "a.png")
+    with pytest.raises(InputError, match="--bits 12"):
+        read_pixels(tmp_path / "a.png")
+    assert np.unique(read_pixels(tmp_path / "a.png", bits=12)).tolist() == [32776, 65535]
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

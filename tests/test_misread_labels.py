@@ -165,7 +165,8 @@ def test_coco_results(unsorted):
     results = [person(RIGHT, 2, score=0.9), person(score=0.9)]
     assert score(results, unsorted)["pckh"] == 100
     assert [score(results[:1], unsorted)[key] for key in ("pckh", "missed")] == [50, 2]
-    assert score(results[:1] + [person(RIGHT, score=1)] * 20 + results[1:], unsorted)["pckh"] == 50
+    guesses = [person(POINTS + [[0, 0], [4, 0]], score=1), *results]  # noqa: RUF005
+    assert score(guesses, unsorted)["pckh"] == 75  # the surest counts, and not the luckiest
     with pytest.raises(InputError, match="'image_id' 7 does not name one frame"):
         score([person(frame=7)], unsorted)
     with pytest.raises(InputError, match="fractions of the frame"):
@@ -339,3 +340,23 @@ def test_the_sheet_replaces_only_a_sheet(tmp_path):
         check_data(labels, frame)
     assert frame.read_bytes() == before
     assert all(check_data(labels, tmp_path / "sheet.png").ok for _ in range(2))
+
+
+def test_other_classes_of_people_are_read_or_count_against_a_pass(tmp_path):
+    labels = coco(tmp_path / "a", [person(), person(RIGHT, category_id=2)], others=["fallen"])
+    content = json.loads(labels.read_text())
+    content["categories"][1]["keypoints"] = WRISTS
+    assert len(load_people(write_json(labels, content)).people) == 2
+
+    assert len(load_people(yolo(tmp_path / "b", [LINE, "1" + OTHER_LINE[1:]])).people) == 2
+    data = AuditData.open(Request.of(data=yolo(tmp_path / "c", [LINE, "2" + OTHER_LINE[1:]])))
+    assert (len(data.people), data.left_out(None)) == (1, 2)
+
+
+def test_a_part_whose_frames_are_gone_is_a_fault(tmp_path):
+    for part in ("day", "night"):
+        (tmp_path / "labels" / part).mkdir(parents=True)
+        (tmp_path / "labels" / part / "a.txt").write_text(LINE)
+    write_pixels(tmp_path / "images/day/a.png", PIXELS)
+    (tmp_path / "data.yaml").write_text("val: [images/day, images/night]\nkpt_shape: [2, 3]")
+    assert faults(tmp_path / "data.yaml") == {"night/a.jpg": "it is missing"}

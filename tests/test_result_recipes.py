@@ -15,7 +15,7 @@ from noisepose.data.load import load_people
 from noisepose.errors import InputError
 from noisepose.images import read_pixels, write_pixels
 from noisepose.recipes import answers, model_scores, photos, questions, reality
-from noisepose.recipes.sensors import Sensor, patches
+from noisepose.recipes.sensors import SimulatedSensor, patches
 from noisepose.study.results import Results
 from noisepose.study.study import Study
 
@@ -110,7 +110,7 @@ model = CropEstimator(
 
 def test_recorded_noise_is_compared_on_joints_of_one_name(tmp_path):
     write_figures(data := tmp_path / "data", train=1, test=3)
-    for index, frame in enumerate(Sensor(10**4).record(patches(0, 48, 64), 6)):
+    for index, frame in enumerate(SimulatedSensor(10**4).record(patches(0, 48, 64), 6)):
         write_pixels(tmp_path / "burst" / f"{index}.png", frame)
     (tmp_path / "own.py").write_text(REVERSED)
     models = "--models", "shipped", f"{tmp_path}/own.py:model"

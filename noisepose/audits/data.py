@@ -15,8 +15,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .groups import find_groups
+from .groups import group_frames
 from .request import Request
+from ..data.formats.boxed import UNCLEAR_CLASS
 from ..data.load import load_people
 from ..data.people import Loaded, People
 from ..data.splits import Split, split
@@ -76,11 +77,8 @@ def _unseen(
 
 # %% ../../nbs/audits/data.ipynb #b342d2f0
 EVERYWHERE = np.array([[-np.inf, -np.inf, np.inf, np.inf]])
-UNSCORABLE = (
-    "no box",
-    "no centre or scale",
-    "no head size",
-)  # a reader skips these, joints and all
+# A reader skips these, joints and all.
+UNSCORABLE = ("no box", "no centre or scale", "no head size", UNCLEAR_CLASS)
 
 # %% ../../nbs/audits/data.ipynb #adb99146
 @dataclass(frozen=True, eq=False)
@@ -122,7 +120,7 @@ class AuditData:
             raise InputError(frames.describe(people, empty) + advice)
         people, empty = people[sound], [name for name in empty if name not in frames.faults]
 
-        groups, training = find_groups(people, frames, empty, request.group), None
+        groups, training = group_frames(people, frames, empty, request.group), None
         if request.fine_tune:
             training = _split(people, _column(people, groups), request.seed)
             people = training.test

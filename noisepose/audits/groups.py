@@ -21,8 +21,8 @@ from ..data.survey import Survey
 from ..errors import InputError
 
 # %% auto #0
-__all__ = ['THUMBNAIL', 'SAME_LOOK', 'SAME_PLACE', 'SAME_JOINTS', 'FLAT', 'RECENT', 'video_of', 'look_of', 'twins_of',
-           'find_groups']
+__all__ = ['THUMBNAIL', 'SAME_LOOK', 'SAME_COPY', 'SAME_PLACE', 'SAME_JOINTS', 'FLAT', 'RECENT', 'video_of', 'look_of',
+           'twins_of', 'group_frames']
 
 # %% ../../nbs/audits/groups.ipynb #27f9b5e7
 def video_of(
@@ -38,7 +38,7 @@ def video_of(
 
 # %% ../../nbs/audits/groups.ipynb #8f8b759e
 THUMBNAIL = 12  # pixels a side
-SAME_LOOK = 0.8  # a correlation
+SAME_LOOK, SAME_COPY = 0.8, 0.95  # correlations
 SAME_PLACE = 0.5  # head sizes
 SAME_JOINTS = 0.75  # the share of the joints that must lie so near
 FLAT = 0.01  # contrast below this is grain, and is not stretched to look like content
@@ -69,11 +69,15 @@ def twins_of(
     row: int,
     others: NDArray[np.intp],  # rows
     joints: NDArray[Any],  # (N, J, 2) in fractions of the frame, NaN where not labelled
+    centres: NDArray[Any],  # (N, 2) of the crops, likewise
     heads: NDArray[Any],  # (N,) likewise
     looks: NDArray[Any],  # (N, K)
 ) -> NDArray[np.intp]:
     "Those of `others` who have this person's pose, place and look."
-    apart = np.square(joints[others] - joints[row]).sum(2)
+    moves, shifts = joints[others] - joints[row], centres[others] - centres[row]
+    apart = np.square(moves).sum(2)
+    copied = looks[others] @ looks[row] >= SAME_COPY
+    apart[copied] = np.fmin(apart, np.square(moves - shifts[:, None]).sum(2))[copied]
     near = (apart <= (SAME_PLACE * heads[row]) ** 2).sum(1)
     others = others[near >= np.maximum(SAME_JOINTS * np.isfinite(apart).sum(1), 1)]
     return np.asarray(others[_alike(looks[row], looks[others])])
@@ -96,15 +100,17 @@ def _link_twins(group: NDArray[np.intp], people: People, sizes: Mapping[str, Any
     people, frame = people[order], np.repeat(np.arange(len(frames)), counts)
     unit = np.array([max(sizes[name]) for name in people.frame.tolist()], np.float32)
     joints = np.where(people.labelled[..., None], people.joints, np.nan) / unit[:, None, None]
-    (x, y), sides, heads = people.centre.T / unit, people.side / unit, people.head / unit
+    centres, sides, heads = people.centre / unit[:, None], people.side / unit, people.head / unit
     for number, rows in enumerate(people.by_frame().values()):
+        copies = looks[rows] @ looks[: rows[0]].T >= SAME_COPY
         # The latest people first: a link to one of them rules out the rest of a long video.
         for start in (max(rows[0] - RECENT, 0), 0):
             rest = start + np.flatnonzero(group[frame[start : rows[0]]] != group[number])
             twins = []
             for row in rows:
-                nearby = np.hypot(x[rest] - x[row], y[rest] - y[row]) < sides[row] / 4
-                twins.append(twins_of(row, rest[nearby], joints, heads, looks))
+                nearby = np.hypot(*(centres[rest] - centres[row]).T) < sides[row] / 4
+                nearby |= copies[row - rows[0], rest]
+                twins.append(twins_of(row, rest[nearby], joints, centres, heads, looks))
             pairs = np.bincount(frame[np.unique(np.concatenate(twins))], minlength=len(frames))
             _link(group, [number, *np.flatnonzero(4 * pairs >= counts + len(rows))])
 
@@ -116,7 +122,7 @@ def _link_empty(group: NDArray[np.intp], people: People, empty: Sequence[str]) -
         _link(group, first + np.r_[number, np.flatnonzero(_alike(look, looks[:number]))])
 
 # %% ../../nbs/audits/groups.ipynb #1d6b9f99
-def find_groups(
+def group_frames(
     people: People,
     frames: Survey,
     empty: Sequence[str] = (),  # frames with nobody

@@ -106,6 +106,11 @@ class Request:
             raise unknown("argument", name, sorted(known))
         if "data" not in given:
             raise InputError("An audit needs `data`: a folder or a label file.")
+        if not isinstance(given["data"], str | int | PathLike):
+            kind = type(given["data"]).__name__
+            raise InputError(f"An audit needs a folder or a file of labels, not this {kind}.")
+        if isinstance(given.get("require"), str):
+            given["require"] = given["require"].removesuffix("%")
         for name in given.keys() & {"data", "out", "ffdnet", "group", "setup"}:
             given[name] = str(given[name])  # papermill turns a folder named 2026 into a number
         for name, read in (("sigmas", partial(read_sigmas, any_size=True)), ("joints", listed)):

@@ -29,6 +29,7 @@ def run_audit(out: Path, threads: int | None = None, **arguments: Any) -> Verdic
         check_free(out, [NOTEBOOK_FILE])
         Request.of(**given)
     parameters = json.loads(json.dumps(given, default=str))  # papermill takes no paths
+    parameters["gate"] = False  # the command has an exit status for each answer
     job = Job("audit", experiment("audit"), parameters, seconds=120)
     with store.lock("command"):  # so that the verdict which is read is this command's
         [outcome] = run_jobs([job], out / "notebooks", Workers(1, threads or cpu_count()))

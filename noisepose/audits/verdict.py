@@ -43,6 +43,9 @@ class Verdict:
         "Whether a release may go ahead. A doubt stops it, as a failure does."
         return self.answer in ("passes", "nothing required")
 
+    def __bool__(self) -> bool:
+        return self.ok
+
     def __repr__(self) -> str:
         lines = [self.text, *(f"  {name}: {words}" for name, words in self.setups.items())]
         lines += [f"Next: {step}" for step in self.next_steps]
@@ -112,8 +115,8 @@ def _next_steps(
         steps.append(
             "Audit all the labels: leave out --limit."
             if request.limit
-            else "Audit all the labels: mend or remove faulty frames and records, and leave out "
-            "any other model that is trained on some of them."
+            else "Audit all the labels: mend the faulty frames and skipped records that `noisepose "
+            "check` lists, and leave out any other model that is trained on some of them."
         )
     if answer == "too few frames to tell":
         steps.append(_more_frames(evidence, sigmas))

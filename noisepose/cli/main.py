@@ -316,7 +316,7 @@ def parser() -> ArgumentParser:
     add("--sigmas", help="default: 0,0.1,0.2; for a camera 0,1,2 times its noise")
     add("--denoisers", help="default: none,blur,bm3d; also file.py:name")
     add("--ffdnet", type=_path, metavar="WEIGHTS", help="add FFDNet to the denoisers")
-    add("--require", type=float, metavar="PERCENT", help="fail unless the setup meets this")
+    add("--require", metavar="PERCENT", help="fail unless the setup meets this")
     add("--setup", metavar="NAME", help="the one that must pass (default: the first model alone)")
     add("--joints", metavar="NAMES", help="those that count (default: all that are labelled)")
     add("--up-to", type=float, metavar="SIGMA", help="the range of --require (default: all)")

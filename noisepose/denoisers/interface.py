@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ..errors import InputError
 from ..runtime.hardware import device_of
+from ..runtime.inference import evaluating
 
 # %% auto #0
 __all__ = ['Denoiser', 'denoise']
@@ -31,7 +32,8 @@ def denoise(
     if hasattr(denoiser, "at_each"):
         results: list[Tensor] = denoiser.at_each(images, sigmas)
     else:  # a copy each, since other setups share these images and a denoiser may work in place
-        results = [denoiser(images.clone(), sigma) for sigma in sigmas]
+        with evaluating(denoiser):
+            results = [denoiser(images.clone(), sigma) for sigma in sigmas]
     for result in results:
         if not isinstance(result, Tensor) or result.shape != images.shape:
             found = tuple(result.shape) if isinstance(result, Tensor) else type(result).__name__

@@ -24,7 +24,7 @@ from .scores import FEW_FRAMES, Scorer, hits, joint_groups
 from ..pose.matching import MISSED, match_people
 
 # %% auto #0
-__all__ = ['ONE_BASED', 'MAX_RESULTS', 'read_predictions', 'score_file', 'describe_score']
+__all__ = ['ONE_BASED', 'read_predictions', 'score_file', 'describe_score']
 
 # %% ../../nbs/evaluation/outside.ipynb #083e63aa
 ONE_BASED = (".mat", ".h5", ".hdf5")
@@ -107,9 +107,6 @@ def _in_order(array: NDArray[np.float64], people: People) -> tuple[NDArray[np.fl
     return array[places], "the order of the labels"
 
 # %% ../../nbs/evaluation/outside.ipynb #09d0b663
-MAX_RESULTS = 20  # in a frame
-
-# %% ../../nbs/evaluation/outside.ipynb #a967fd12
 def _result_frames(records: list[dict[str, Any]], people: People) -> NDArray[np.str_]:
     "The frame of each result."
     ids, owners = list(people.frame_ids), dict[str, set[str]]()
@@ -140,9 +137,12 @@ def _match_results(records: list[dict[str, Any]], people: People) -> NDArray[np.
         results.setdefault(frames[row], []).append(row)
     predicted = np.full(people.joints.shape, np.nan)
     for name, rows in people.by_frame().items():
-        best, here = found[results.get(name, [])[: max(MAX_RESULTS, len(rows))]], people[rows]
-        chosen = match_people(best, here.joints, here.labelled, here.head)
-        predicted[np.array(rows)[chosen != MISSED]] = best[chosen[chosen != MISSED]]
+        for points in found[results.get(name, [])]:
+            if not rows:
+                break
+            labels = people.joints[rows], people.labelled[rows], people.head[rows]
+            for free in np.flatnonzero(match_people(points[None], *labels) != MISSED):
+                predicted[rows[free]], rows = points, rows[:free] + rows[free + 1 :]
     return predicted
 
 # %% ../../nbs/evaluation/outside.ipynb #ee9ca24e

@@ -20,6 +20,7 @@ from ..errors import InputError, unknown
 from .reading import Oblong, Output, Reading, check_crops
 from ..pose.heatmaps import decode
 from ..pose.skeleton import COCO, MPII, Skeleton
+from ..runtime.inference import evaluating
 
 # %% auto #0
 __all__ = ['Grid', 'CropEstimator', 'FrameEstimator']
@@ -45,7 +46,8 @@ def _skeleton(joints: Sequence[str]) -> Skeleton:
 @torch.no_grad()
 def _call(function: Callable[[Tensor], Any], images: Tensor) -> Tensor:
     # A copy, since other setups share these images and the function may work in place.
-    output = function(images.clone(memory_format=torch.contiguous_format))
+    with evaluating(function):
+        output = function(images.clone(memory_format=torch.contiguous_format))
     try:
         if isinstance(output, Tensor):
             return output.detach().float().cpu()

@@ -23,7 +23,7 @@ from ..units import check_images, check_sigma, to_images, to_pixels
 __all__ = ['VERSION', 'Mixed', 'Shot', 'Impulse', 'Correlated', 'Jpeg']
 
 # %% ../../nbs/noise/unseen.ipynb #76afe32a
-VERSION = 1  # part of every key that these enter; raise it too when G-div or CameraNoise changes
+VERSION = 1  # part of every key that these enter
 
 # %% ../../nbs/noise/unseen.ipynb #ffe65bf5
 @dataclass(frozen=True)

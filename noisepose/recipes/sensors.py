@@ -21,11 +21,11 @@ from ..noise.camera import CameraNoise
 Values = NDArray[Any]
 
 # %% auto #0
-__all__ = ['Values', 'FIELDS', 'Sensor', 'patches', 'portrait', 'spread_errors', 'correlations']
+__all__ = ['Values', 'FIELDS', 'SimulatedSensor', 'patches', 'portrait', 'spread_errors', 'correlations']
 
 # %% ../../nbs/recipes/sensors.ipynb #3fcbb25e
 @dataclass(frozen=True)
-class Sensor:
+class SimulatedSensor:
     "Counted photons, read noise, a blur, a colour matrix, a gamma curve, clipping and rounding."
 
     photons: float = 400  # at white
@@ -71,7 +71,7 @@ def portrait() -> Values:
 FIELDS = (0.2, 0.5, 0.8, (0.65, 0.45, 0.4), (0.4, 0.45, 0.65))
 
 
-def spread_errors(camera: CameraNoise, sensor: Sensor) -> Values:  # (FIELDS, 3)
+def spread_errors(camera: CameraNoise, sensor: SimulatedSensor) -> Values:  # (FIELDS, 3)
     "By what share the model's spread misses the sensor's, in each channel."
     errors = []
     for colour in FIELDS:

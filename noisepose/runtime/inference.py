@@ -5,10 +5,13 @@
 # %% ../../nbs/runtime/inference.ipynb #bb21dbe5
 from __future__ import annotations
 
+import inspect
 import io
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from copy import deepcopy
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +22,7 @@ from .hardware import device_of
 from .replay import Replayed
 
 # %% auto #0
-__all__ = ['SLICE_PIXELS', 'to_onnx', 'onnx_session', 'last_heatmaps', 'is_ours', 'for_inference']
+__all__ = ['SLICE_PIXELS', 'to_onnx', 'onnx_session', 'evaluating', 'last_heatmaps', 'is_ours', 'for_inference']
 
 # %% ../../nbs/runtime/inference.ipynb #effe85b8
 def to_onnx(network: nn.Module, crop_size: int, any_size: bool = False) -> bytes:
@@ -43,6 +46,31 @@ def onnx_session(model: bytes | Path) -> Any:
     # Between calls the cores belong to the denoiser.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+# %% ../../nbs/runtime/inference.ipynb #b6a5daba
+def _modules_of(function: object) -> list[nn.Module]:
+    "The torch modules that it is, belongs to, holds or names."
+    owner = getattr(function, "__self__", function)
+    things = [owner, *getattr(owner, "__dict__", {}).values()]
+    if isinstance(function, partial):
+        things += [function.func, *function.args, *function.keywords.values()]
+    elif inspect.isfunction(function):
+        things += [cell.cell_contents for cell in function.__closure__ or ()]
+        things += map(function.__globals__.get, function.__code__.co_names)
+    return [inner for thing in things if isinstance(thing, nn.Module) for inner in thing.modules()]
+
+
+@contextmanager
+def evaluating(function: object) -> Iterator[None]:
+    "Keep a function's networks out of training mode, in which they would learn from what they see."
+    training = [module for module in _modules_of(function) if module.training]
+    try:
+        for module in training:
+            module.training = False
+        yield
+    finally:
+        for module in training:
+            module.training = True
 
 # %% ../../nbs/runtime/inference.ipynb #971ba3e0
 def last_heatmaps(output: Tensor | list[Tensor]) -> Tensor:

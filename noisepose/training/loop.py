@@ -26,7 +26,7 @@ from .objectives import Objective
 from .settings import Schedule
 
 # %% auto #0
-__all__ = ['VERSION', 'Stepper', 'Memory', 'Source', 'fetched', 'train']
+__all__ = ['VERSION', 'Stepper', 'RunState', 'Source', 'fetched', 'train']
 
 # %% ../../nbs/training/loop.ipynb #db66986c
 VERSION = 1  # part of the key of every trained network
@@ -78,7 +78,7 @@ class Stepper:
 
 # %% ../../nbs/training/loop.ipynb #4f797705
 @dataclass
-class Memory:
+class RunState:
     "All that a run needs besides its network and its optimiser."
 
     step: int = 0
@@ -87,20 +87,20 @@ class Memory:
     kept: dict[str, Tensor] = field(default_factory=dict)  # the weights to return
 
 # %% ../../nbs/training/loop.ipynb #7f8f7261
-def _pack(network: nn.Module, stepper: Stepper, memory: Memory) -> bytes:
-    state = network.state_dict(), stepper.optimiser.state_dict(), vars(memory)
+def _pack(network: nn.Module, stepper: Stepper, run: RunState) -> bytes:
+    state = network.state_dict(), stepper.optimiser.state_dict(), vars(run)
     torch.save(state, buffer := io.BytesIO())
     return buffer.getvalue()
 
 
-def _unpack(saved: bytes, network: nn.Module, stepper: Stepper) -> Memory:
-    weights, optimiser, memory = torch.load(io.BytesIO(saved), "cpu", weights_only=True)
+def _unpack(saved: bytes, network: nn.Module, stepper: Stepper) -> RunState:
+    weights, optimiser, run = torch.load(io.BytesIO(saved), "cpu", weights_only=True)
     network.load_state_dict(weights)
     # Its settings stay this device's, so that a run can move between a CPU and a GPU.
     stepper.optimiser.load_state_dict(
         stepper.optimiser.state_dict() | {"state": optimiser["state"]}
     )
-    return Memory(**memory)
+    return RunState(**run)
 
 # %% ../../nbs/training/loop.ipynb #31d55a64
 def _seed(seed: int, device: torch.device) -> None:
@@ -123,17 +123,17 @@ def _validate(
     network: nn.Module,
     objective: Objective,
     schedule: Schedule,
-    memory: Memory,
+    run: RunState,
     device: torch.device,
 ) -> None:
     with torch.no_grad():
         score = objective.validate(network.eval(), device)
     network.train()
-    if schedule.keep == "last" or not any(past["score"] > score for past in memory.history):
-        memory.kept = deepcopy(network.state_dict())
-    loss = sum(memory.losses) / len(memory.losses)
-    memory.history.append({"step": memory.step, "loss": loss, "score": score})
-    memory.losses.clear()
+    if schedule.keep == "last" or not any(past["score"] > score for past in run.history):
+        run.kept = deepcopy(network.state_dict())
+    loss = sum(run.losses) / len(run.losses)
+    run.history.append({"step": run.step, "loss": loss, "score": score})
+    run.losses.clear()
 
 # %% ../../nbs/training/loop.ipynb #1c866248
 class Source(Protocol):
@@ -171,25 +171,25 @@ def train(
     due = {math.ceil(steps * (i + 1) / schedule.validations) for i in range(schedule.validations)}
     stepper = Stepper(network, objective, schedule, 0 < schedule.compile_from <= steps)
     saved = checkpoint.read() if checkpoint else None
-    memory = _unpack(saved, network, stepper) if saved else Memory()
+    run = _unpack(saved, network, stepper) if saved else RunState()
     on_gpu = stepper.device.type == "cuda"
     unread: list[Tensor] = []  # reading a loss makes the CPU wait for the GPU, so read several
 
     with torch.random.fork_rng(devices=[stepper.device] if on_gpu else []):
         network.train()
-        for batch in fetched(batches, range(memory.step, steps), stepper.device):
-            _seed(seed_for(batches.seed, "dropout", memory.step), stepper.device)
-            unread.append(stepper(batch, schedule.rate_at(memory.step, steps)))
-            memory.step += 1
-            if on_gpu and len(unread) < 50 and memory.step not in due:
+        for batch in fetched(batches, range(run.step, steps), stepper.device):
+            _seed(seed_for(batches.seed, "dropout", run.step), stepper.device)
+            unread.append(stepper(batch, schedule.rate_at(run.step, steps)))
+            run.step += 1
+            if on_gpu and len(unread) < 50 and run.step not in due:
                 continue
-            memory.losses += _finite(unread, memory.step)
+            run.losses += _finite(unread, run.step)
             unread.clear()
-            if memory.step in due:
-                _validate(network, objective, schedule, memory, stepper.device)
+            if run.step in due:
+                _validate(network, objective, schedule, run, stepper.device)
             if checkpoint and checkpoint.due:
-                checkpoint.write(_pack(network, stepper, memory))
-            report(memory.step / steps, f"step {memory.step:,} of {steps:,}")
-    network.load_state_dict(memory.kept)
+                checkpoint.write(_pack(network, stepper, run))
+            report(run.step / steps, f"step {run.step:,} of {steps:,}")
+    network.load_state_dict(run.kept)
     network.eval()
-    return memory.history
+    return run.history

@@ -21,14 +21,15 @@ from ...pose.boxes import GROWTH, box_area, box_crop, joint_boxes
 from ...pose.skeleton import COCO, MPII, Skeleton
 
 # %% auto #0
-__all__ = ['HEADS', 'NORMALISER', 'HUMAN', 'is_human', 'person_classes', 'guess_names', 'own_skeleton', 'Annotations',
-           'boxed_people']
+__all__ = ['HEADS', 'NORMALISER', 'UNCLEAR_CLASS', 'HUMAN', 'is_human', 'person_classes', 'guess_names', 'own_skeleton',
+           'Annotations', 'boxed_people']
 
 # %% ../../../nbs/data/formats/boxed.ipynb #127ec65f
 HEADS = 8  # in a person's height
 NORMALISER = "an eighth of the box's longer side"
 
 # %% ../../../nbs/data/formats/boxed.ipynb #28561877
+UNCLEAR_CLASS = "a class with joints that may be people (call it person, or remove its joints)"
 HUMAN = "persons?|people|humans?|pedestrians?|workers?|crowds?|child|children|(wo)?m[ae]n|ignored?"
 
 # %% ../../../nbs/data/formats/boxed.ipynb #373086a3
@@ -37,10 +38,21 @@ def is_human(name: Any) -> bool:
     return bool(re.search(rf"(?<![a-z])({HUMAN})(?![a-z])", str(name).lower()))
 
 # %% ../../../nbs/data/formats/boxed.ipynb #e3df8eb4
-def person_classes(names: Mapping[str, Any]) -> list[str]:
-    "Of the classes that have joints, given as their names by their ids, those that are read."
+def person_classes(
+    names: Mapping[str, Any],  # of the classes that have joints, by their ids
+    joints: Mapping[str, Any],  # the names of a class's joints, where it has its own
+) -> list[str]:
+    "Those that are read, any that is called `person` first."
     called = [key for key, name in names.items() if str(name).strip().lower() == "person"]
-    return called or list(names)
+    if not called:
+        return list(names)
+
+    def alike(key: str) -> bool:
+        own = joints.get(key)
+        return bool(own == joints.get(called[0])) if own else is_human(names[key])
+
+    marks = {key for key, name in names.items() if re.search("crowd|ignore", str(name).lower())}
+    return called + [key for key in names if key not in {*called, *marks} and alike(key)]
 
 # %% ../../../nbs/data/formats/boxed.ipynb #a288acc8
 def guess_names(count: int, twins: Sequence[int] = ()) -> tuple[list[str], str]:
@@ -82,6 +94,7 @@ class Annotations:
     human: NDArray[np.bool_]  # (N,) true also for other classes of people
     crowd: NDArray[np.bool_]  # (N,)
     test: NDArray[np.bool_]  # (N,)
+    unclear: NDArray[np.bool_] | bool = False  # (N,) of another class that may be people
 
 # %% ../../../nbs/data/formats/boxed.ipynb #e25fdceb
 def boxed_people(found: Annotations, layout: str, path: Path, adjust: bool) -> Loaded:
@@ -107,6 +120,7 @@ def boxed_people(found: Annotations, layout: str, path: Path, adjust: bool) -> L
         area=np.where(found.area > 0, found.area, box_area(box)).astype(np.float32),
     )
     needs = {
+        UNCLEAR_CLASS: ~(found.unclear & labelled.any(axis=1)),
         "another class": found.person,
         "a crowd's box": ~found.crowd,
         "no labelled joint": labelled.any(axis=1),

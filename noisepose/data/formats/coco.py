@@ -94,7 +94,10 @@ def _skeleton(categories: dict[str, dict[str, Any]], used: set[str]) -> tuple[Sk
     jointed = {
         key: each.get("name", key) for key, each in categories.items() if each.get("keypoints")
     }
-    chosen = person_classes({key: jointed[key] for key in jointed if key in used} or jointed)
+    joints = {key: str(categories[key]["keypoints"]).lower() for key in jointed}
+    chosen = person_classes(
+        {key: jointed[key] for key in jointed if key in used} or jointed, joints
+    )
     if not chosen:
         raise InputError("nobody in it has 'keypoints'. Export it as COCO Keypoints")
     first, *others = (

@@ -64,6 +64,13 @@ def _by_class(values: Any) -> dict[str, Any]:
     return {str(key): value for key, value in enumerate(values if isinstance(values, list) else [])}
 
 
+def _own_joints(config: dict[str, Any], classes: list[str]) -> dict[str, Any]:
+    "The names of each class's joints, if they are given by class."
+    names, called = config.get("kpt_names"), _by_class(config.get("names"))
+    given = _by_class(names) if isinstance(names, dict) else {}
+    return {key: given.get(key) or given.get(str(called.get(key))) for key in classes}
+
+
 def _skeleton(config: dict[str, Any], count: int, classes: list[str]) -> tuple[Skeleton, str]:
     "The skeleton of these classes, and a note if its names are guesses."
     names, twins = config.get("kpt_names"), _integers(config, "flip_idx")
@@ -71,9 +78,8 @@ def _skeleton(config: dict[str, Any], count: int, classes: list[str]) -> tuple[S
         raise InputError(f"'flip_idx' must pair up the joints 0 to {count - 1}, not be {twins}")
     called = _by_class(config.get("names"))
     if isinstance(names, dict):
-        given = _by_class(names)
-        lists = [given.get(key) or given.get(str(called.get(key))) for key in classes]
-        if any(each != lists[0] for each in lists):
+        lists = list(_own_joints(config, classes).values())
+        if any(each and each != lists[0] for each in lists):
             raise InputError("its classes differ in their 'kpt_names'. Call one of them 'person'")
         names = lists[0]
         if names is None:
@@ -133,7 +139,7 @@ def _frames(
         if (other := owners.setdefault(frame.with_suffix(""), frame)) != frame:
             raise InputError(f"{other} and {frame.name} would share one label file. Rename one")
     if passed:
-        notes.append(f"no labels for {', '.join(passed)}")
+        notes.append(f"no labelled frames in {', '.join(passed)}")
     return labels, list(tested.values()), notes
 
 
@@ -167,7 +173,9 @@ def read_yolo(path: Path, adjust: bool = True) -> Loaded:
     labelled = is_labelled(points, points[..., 2] if shape[1] == 3 else (points >= 0).all(axis=2))
     kinds, called = np.array([f"{kind:.0f}" for kind in rows[:, 0]]), _by_class(config.get("names"))
     jointed = sorted(set(kinds[labelled.any(axis=1)].tolist())) or ["0"]
-    classes = person_classes({kind: called.get(kind) for kind in jointed})
+    own = _own_joints(config, jointed)
+    classes = person_classes({kind: called.get(kind) for kind in jointed}, own)
+    unclear = [k for k in jointed if not (k in classes or own[k] or is_human(called.get(k)))]
     with reading(path):
         skeleton, guess = _skeleton(config, shape[0], classes)
 
@@ -189,6 +197,7 @@ def read_yolo(path: Path, adjust: bool = True) -> Loaded:
         human=np.isin(kinds, classes + [key for key, name in called.items() if is_human(name)]),
         crowd=np.zeros(len(rows), bool),
         test=np.array(tested)[owners],
+        unclear=np.isin(kinds, unclear),
     )
     layout = "YOLO pose" + "".join(f" ({note})" for note in [*notes, guess] if note)
     loaded = boxed_people(found, layout, path, adjust)

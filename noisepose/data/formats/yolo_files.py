@@ -94,7 +94,8 @@ def _label_file(frame: Path, find: Finder) -> Path | None:
 def _in_folder(folder: Path, find: Finder) -> list[Path]:
     "A folder's frames, and those that its labels imply."
     folder = find(folder / "images") or folder
-    frames, labels = list_images(folder), find(_swap(folder, "images", "labels"))
+    frames = list_images(folder) if folder.is_dir() else []
+    labels = find(_swap(folder, "images", "labels"))
     if labels is None or labels == folder:
         return frames
     claimed, ending = {_label_file(f, find) for f in frames}, frames[0].suffix if frames else ".jpg"
@@ -165,10 +166,13 @@ def labelled_parts(
     for part in PARTS:
         frames, absent = [], []
         for entry in _entries(config, part):
-            if (found := _locate(entry, [root])) is None:
-                absent.append(str(entry))
-            else:
+            orphans = _locate(_swap(Path(*_parts(entry)), "images", "labels"), [root])
+            if found := _locate(entry, [root]):
                 frames += _in_folder(found, find) if found.is_dir() else _in_list(found, [root])
+            elif orphans and part != "train":  # a test must not shrink to the frames that are left
+                frames += _in_folder(_swap(orphans, "labels", "images"), find)
+            else:
+                absent.append(str(entry))
         labels = {frame: _label_file(frame, find) for frame in frames}
         if any(labels.values()):
             parts[part] = labels
