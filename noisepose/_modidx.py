@@ -2836,7 +2836,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                'noisepose/tracking/detector.py'),
                                              'noisepose.tracking.detector._shrunk': ( 'tracking/detector.html#_shrunk',
                                                                                       'noisepose/tracking/detector.py'),
-                                             'noisepose.tracking.detector.detections': ( 'tracking/detector.html#detections',
+                                             'noisepose.tracking.detector.candidates': ( 'tracking/detector.html#candidates',
                                                                                          'noisepose/tracking/detector.py'),
                                              'noisepose.tracking.detector.reduced': ( 'tracking/detector.html#reduced',
                                                                                       'noisepose/tracking/detector.py'),

@@ -110,7 +110,7 @@ class FindPeople:
 def composer(data: Path, photos: Path, held_out: bool) -> Composer:
     "Scenes from the training or from the validation pictures."
     sources = read_photos(photos, held_out)
-    sources.pop("cameras", None)
+    sources.pop("cameras", None)  # whole frames to compare settings on, and no part of scenes
     return Composer(sources, cut_out_people(data, held_out), cut_out_things(data, held_out))
 
 # %% ../../nbs/recipes/detector.ipynb #11f4e5bd
@@ -147,7 +147,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("photos", type=Path, help="from noisepose.recipes.detector_labels")
     parser.add_argument("backbone", type=Path, help="timm's mobilenetv4_conv_small.e2400_r224_in1k")
     parser.add_argument("out", type=Path)
-    parser.add_argument("--steps", type=int, default=10_000)
+    parser.add_argument("--steps", type=int, default=13_500)
     given = parser.parse_args(arguments)
     file, command = given.out / "trained.safetensors", "recipes.detector"
     check_replaceable([file], command)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from argparse import ArgumentParser
 from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -60,7 +61,7 @@ def campus(data: Path) -> list[Case]:
     poses, cases = dict(np.load(data / "campus/poses.npz")), []
     for camera in range(3):
         frames = enumerate(read_frames(data / f"campus/cam{camera}.mp4"))
-        for index, frame in islice(frames, 0, None, 5):
+        for index, frame in islice(frames, 0, None, 10):
             joints = poses["joints_px"][poses["frame"] == index, camera]
             size = np.array(frame.pixels.shape[1::-1])
             in_view = ((joints >= 0) & (joints < size)).all(-1).mean(-1) >= 0.5
@@ -101,12 +102,15 @@ def dark(data: Path) -> list[Case]:
 
 
 # CBSD68's pictures of people, or of their statues and paintings.
-WITH_PEOPLE = ("",)
+WITH_PEOPLE = {21077, 24077, 101085, 101087, 119082, 145086, 148089, 157055, 170057, 189080}
+WITH_PEOPLE |= {216081, 219090, 220075, 229036, 271035, 285079, 299086, 300091, 302008}
 
 
 def nobody(data: Path) -> list[Case]:
     files = sorted((data / "cbsd68").glob("*.png"))
-    return [Case(file.stem, read_pixels(file)) for file in files if file.stem not in WITH_PEOPLE]
+    return [
+        Case(file.stem, read_pixels(file)) for file in files if int(file.stem) not in WITH_PEOPLE
+    ]
 
 
 # What each set's labels allow to be measured.
@@ -167,8 +171,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     for name in ("campus", "pets09", "coco", "dark", "cbsd68", "peers/yolox_nano.onnx"):
         if not (given.data / name).exists():
             raise InputError(f"{given.data} holds no {name}.")
+    shipped = Detector.shipped()
     detectors: dict[str, Detect] = {
-        "shipped": Detector.shipped(),
+        "shipped": shipped,
+        "low": partial(shipped, threshold=0.3),
         "yolox": yolox(given.data / "peers/yolox_nano.onnx"),
     }
     tables = {

@@ -28,7 +28,7 @@ from ..units import check_images
 from ..weights import load_weights, save_weights
 
 # %% auto #0
-__all__ = ['SAME_PERSON', 'Detections', 'working_size', 'reduced', 'detections', 'Detector']
+__all__ = ['THUMBNAIL', 'LARGE', 'SAME_PERSON', 'Detections', 'working_size', 'reduced', 'candidates', 'Detector']
 
 # %% ../../nbs/tracking/detector.ipynb #4af769a9
 class Detections(NamedTuple):
@@ -48,7 +48,9 @@ def _shrunk(pixels: NDArray[Any], height: int, width: int) -> NDArray[Any]:
     while pixels.shape[0] >= 2 * height and pixels.shape[1] >= 2 * width:  # halving is fastest
         half = pixels.shape[1] // 2, pixels.shape[0] // 2
         pixels = cv2.resize(pixels, half, interpolation=cv2.INTER_AREA)
-    return cv2.resize(pixels, (width, height), interpolation=cv2.INTER_AREA)
+    # For a small step, interpolation averages nearly as much in far less time.
+    method = cv2.INTER_LINEAR if pixels.shape[0] < 1.7 * height else cv2.INTER_AREA
+    return cv2.resize(pixels, (width, height), interpolation=method)
 
 
 def reduced(frame: Tensor, pixels: int) -> Tensor:
@@ -69,26 +71,30 @@ def reduced(frame: Tensor, pixels: int) -> Tensor:
     check_images(images := torch.from_numpy(small)[None])
     return images
 
-# %% ../../nbs/tracking/detector.ipynb #fb245e49
-SAME_PERSON = 0.55  # the overlap from which on the weaker of two boxes is dropped
+# %% ../../nbs/tracking/detector.ipynb #cde21064
+THUMBNAIL = 16_000  # pixels
+LARGE = 0.5  # a person's longer side, in shorter sides of the frame
+SAME_PERSON = 0.5  # the intersection over union from which on two boxes are one
 
 
-def detections(answers: Tensor, cells: Tensor, threshold: float) -> tuple[Tensor, Tensor]:
-    "One box and one score for each person, from PersonNet's answers `(cells, 5)`."
+def candidates(session: Any, images: Tensor, size: Tensor, threshold: float) -> Tensor:
+    "Rows of a box and its score, in a frame of this width and height."
+    rows, columns = images.shape[2:]
+    answers = torch.from_numpy(session.run(None, {"crops": images.numpy()})[0][0])
     scores = answers[:, 4].sigmoid()
     (sure,) = torch.where(scores >= threshold)
-    boxes, scores = decode(answers[sure, :4], cells[sure]), scores[sure]
-    kept = nms(boxes, scores, SAME_PERSON)
-    return boxes[kept], scores[kept]
+    corners = decode(answers[sure, :4], grid(rows, columns)[sure]).view(-1, 2, 2)
+    shares = ((corners + 0.5) / torch.tensor([columns, rows])).clamp(0, 1)
+    return torch.column_stack([(shares * size - 0.5).flatten(1), scores[sure]])
 
-# %% ../../nbs/tracking/detector.ipynb #cde21064
+# %% ../../nbs/tracking/detector.ipynb #1246f752
 @dataclass(frozen=True, eq=False, repr=False)
 class Detector:
     "Finds people. Open it once, and call it on each frame."
 
     graph: bytes  # a PersonNet in ONNX; the shipped one computes in 8 bits
     threshold: float = 0.5  # the lowest score that counts as a person
-    pixels: int = 110_000  # that the network sees; more find smaller people, and take longer
+    pixels: int = 100_000  # that the network sees; more find smaller people, and take longer
 
     @classmethod
     def of(cls, network: PersonNet) -> Detector:
@@ -127,11 +133,11 @@ class Detector:
         if not 0 <= threshold <= 1:
             raise InputError(f"A detector's threshold runs from 0 to 1, unlike {threshold:g}.")
         small = reduced(frame, self.pixels)
-        (height, width), (rows, columns) = frame.shape[1:], small.shape[2:]
-        answers = torch.from_numpy(self._session.run(None, {"crops": small.numpy()})[0][0])
-        boxes, scores = detections(answers, grid(rows, columns), threshold)
-        size = np.array([width, height] * 2)
-        placed = (boxes.numpy() + 0.5) * size / ([columns, rows] * 2) - 0.5
-        placed = placed.clip(-0.5, size - 0.5).astype(np.float32)
-        inside = (placed[:, 2:] > placed[:, :2]).all(1)
-        return Detections(placed[inside], scores.numpy()[inside])
+        size, looks = torch.tensor(frame.shape[:0:-1]), []
+        for images, least in [(small, 0), (reduced(small[0], THUMBNAIL), LARGE * size.min())]:
+            found = candidates(self._session, images, size, threshold)
+            sides = found[:, 2:4] - found[:, :2]
+            looks.append(found[(sides.amax(1) > least) & (sides.amin(1) > 0)])
+        found = torch.cat(looks)
+        found = found[nms(found[:, :4], found[:, 4], SAME_PERSON)]
+        return Detections(found[:, :4].numpy(), found[:, 4].numpy())
