@@ -86,8 +86,8 @@ def coco(data: Path) -> list[Case]:
     labels, cases = read_json(data / "coco/annotations/person_keypoints_val2017.json"), []
     for image in labels["images"]:
         people = [person for person in labels["annotations"] if person["image_id"] == image["id"]]
-        boxes = np.array([person["bbox"] for person in people], np.float32).reshape(-1, 4)
-        boxes = np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]]) - 0.5
+        given = np.array([person["bbox"] for person in people], np.float32).reshape(-1, 4)
+        boxes = np.hstack([given[:, :2], given[:, :2] + given[:, 2:]]) - np.float32(0.5)
         counts = np.array([person["num_keypoints"] >= 8 for person in people], bool)
         pixels = read_pixels(data / "coco/val2017" / image["file_name"])
         cases.append(Case(image["file_name"], pixels, boxes[counts], boxes[~counts]))
