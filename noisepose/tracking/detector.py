@@ -68,8 +68,9 @@ def reduced(frame: Tensor, pixels: int) -> Tensor:
         small = np.stack([_shrunk(plane, *size) for plane in values])
     else:
         small = np.stack(cv2.split(_shrunk(values.transpose(1, 2, 0), *size)))
-    check_images(images := torch.from_numpy(small)[None])
-    return images
+    # NumPy finds the extremes, since torch's threads would then spin on the network's cores.
+    check_images(torch.tensor([small.min(), small.max()]).expand(1, 3, 1, 2))
+    return torch.from_numpy(small)[None]
 
 # %% ../../nbs/tracking/detector.ipynb #cde21064
 THUMBNAIL = 16_000  # pixels
