@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING
 
 # %% auto #0
 __all__ = ['CropEstimator', 'FrameEstimator', 'InputError', 'Poses', 'add_noise', 'audit', 'denoise', 'estimate_noise',
-           'fit_noise', 'predict']
+           'fit_noise', 'predict', 'track']
 
 # %% ../nbs/api/names.ipynb #31979bb1
 if TYPE_CHECKING:
     from noisepose.api.cameras import fit_noise
     from noisepose.api.photos import add_noise, denoise, estimate_noise, predict
+    from noisepose.api.videos import track
     from noisepose.audits.audit import audit
     from noisepose.errors import InputError
     from noisepose.evaluation.own import CropEstimator, FrameEstimator
@@ -24,13 +25,14 @@ if TYPE_CHECKING:
 # %% ../nbs/api/names.ipynb #c0e64718
 _all_ = [
     "CropEstimator", "FrameEstimator", "InputError", "Poses",
-    "add_noise", "audit", "denoise", "estimate_noise", "fit_noise", "predict",
+    "add_noise", "audit", "denoise", "estimate_noise", "fit_noise", "predict", "track",
 ]  # fmt: skip
 _HOMES = {
     **dict.fromkeys(["add_noise", "denoise", "estimate_noise", "predict"], "api.photos"),
     **dict.fromkeys(["CropEstimator", "FrameEstimator"], "evaluation.own"),
     "audit": "audits.audit",
     "fit_noise": "api.cameras",
+    "track": "api.videos",
     "InputError": "errors",
     "Poses": "tracking.poses",
 }

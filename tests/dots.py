@@ -43,6 +43,10 @@ def detect(frame):
     return found[None] if found[:, 2].min() > 0.6 else []
 
 
+def around_dots(frame):
+    return [[*(dots.amin(0)[:2] - 8), *(dots.amax(0)[:2] + 8)] for dots in detect(frame)]
+
+
 heatmaps = CropEstimator(lambda crops: crops, JOINTS, 48, 48)
 oblong = CropEstimator(lambda crops: brightest(crops).numpy(), JOINTS, width=36, height=72)
 reordered = CropEstimator(lambda crops: crops[:, [2, 0]], ["Head", "LeftHand"], 48, 48)

@@ -14,6 +14,7 @@ import pytest
 import torch
 from label_files import coco_to_yolo
 
+import noisepose
 from noisepose.audits import fine_tuning, measure
 from noisepose.audits.audit import audit
 from noisepose.audits.data import AuditData
@@ -333,3 +334,23 @@ def test_the_report_of_a_single_sigma_says_what_its_noise_is(data, tmp_path):
     audited(data, tmp_path, noise="impulse", sigmas=0.1, limit=4)
     page = (tmp_path / "report.html").read_text("utf-8")
     assert "Noise: impulse (salt and pepper, on the share 4 sigma² of the pixels)" in page
+
+
+def test_behind_a_detector_missed_people_and_phantoms_count(data, tmp_path):
+    def run(detector, **options):
+        return audit(data, dots.heatmaps, [0], [], detector=detector, **options).scores.iloc[0]
+
+    good, blind, eager = map(run, [dots.around_dots, lambda _: [], lambda _: [[0, 0, 4, 4]]])
+    assert (good.score, good.missed_people, good.extra_detections) == (100, 0, 0)
+    assert (blind.score, blind.missed_people) == (0, 44)
+    assert eager.found_in_empty_frames == 2
+
+
+def test_a_calibration_from_behind_a_detector_holds_only_behind_it(data, tmp_path):
+    model, detector = (f"{dots.__file__}:{name}" for name in ("heatmaps", "around_dots"))
+    audit(data, model, [0, 0.02, 0.04], [], tmp_path, detector=detector)
+    frame, file = data / "val/video0_00.png", tmp_path / "calibrations/plain.safetensors"
+    poses = noisepose.predict(frame, model=model, detector=detector, calibration=file)
+    assert len(poses) == 1 and "no calibration" not in poses.regions.doubts[0]
+    with pytest.raises(InputError, match="another estimator"):
+        noisepose.predict(frame, model=model, detector=None, calibration=file)

@@ -19,7 +19,7 @@ FLOORS = [
     ["files"],
     ["units", "weights", "outputs", "runtime"],
     ["images"],
-    ["pictures"],
+    ["pictures", "live"],
     ["video"],
     ["jobs", "pose", "noise", "models"],
     ["denoisers"],

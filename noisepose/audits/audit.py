@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from .candidates import is_own_code, open_candidates, try_out
+from .candidates import behind_detector, is_own_code, open_candidates, try_out
 from .data import AuditData
 from .fine_tuning import starting_point, tune
 from .folder import TUNED_FILE, calibration_file, check_free, claimed
@@ -33,7 +33,12 @@ __all__ = ['audit']
 
 # %% ../../nbs/audits/audit.ipynb #72584dc4
 def _carry_out(request: Request, store: Store) -> Audit:
-    for part in (request.noise, *request.models.values(), *request.denoisers.values()):
+    for part in [
+        request.noise,
+        request.detector,
+        *request.models.values(),
+        *request.denoisers.values(),
+    ]:
         if isinstance(part, str) and is_plugin(part):
             unload(part)  # the file may read others as it is loaded
     noise, identity = open_noise(request.noise)
@@ -43,6 +48,8 @@ def _carry_out(request: Request, store: Store) -> Audit:
     open_candidates(request, {})  # a wrong denoiser must show before any long work
     start = starting_point(request, estimators) if request.fine_tune else None
 
+    behind = behind_detector(request.detector)
+    estimators = {name: behind(estimator) for name, estimator in estimators.items()}
     deployed, _ = request.setups[request.setup or PLAIN]
     skeleton = None if deployed == TUNED else estimators[deployed].skeleton
     data = AuditData.open(request, estimators.values(), skeleton, store.root / "frames.json")
@@ -52,7 +59,7 @@ def _carry_out(request: Request, store: Store) -> Audit:
     for name, estimator in estimators.items():
         try_out(name, estimator, data.people)
     if start:
-        estimators[TUNED] = tune(start[1], data, noise, noise_key, request, store)
+        estimators[TUNED] = behind(tune(start[1], data, noise, noise_key, request, store))
     candidates = open_candidates(request, estimators)
 
     # Seeded by content, so that the same frames get the same noise under other names or labels.
@@ -82,7 +89,7 @@ def audit(
     """Score estimators under noise, alone and behind denoisers.
 
     The options are the other arguments of `noisepose audit`: `noise` (a name, a camera's file or
-    a function), `require`, `up_to`, `setup`, `joints`, `group`, `ffdnet`, `confident`,
+    a function), `detector`, `require`, `up_to`, `setup`, `joints`, `group`, `ffdnet`, `confident`,
     `fine_tune`, `limit`, `skip_bad_frames`, `bits`, `exif` and `seed`.
     """
     folder = Path(out).expanduser() if out else None

@@ -6,18 +6,19 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
 from ..images import list_images, read_pixels
+from ..jobs.progress import report
 from ..outputs import check_replaceable, writing_result
 from ..tracking.find import PoseFinder
 from ..units import to_images
 
 # %% auto #0
-__all__ = ['OVERLAY', 'predict_files']
+__all__ = ['OVERLAY', 'numbered', 'predict_files']
 
 # %% ../../nbs/cli/predict.ipynb #199f88e7
 OVERLAY = ".pose.png"
@@ -32,20 +33,19 @@ def _photos(paths: Sequence[Path], bits: int | None) -> list[Path]:
             else [path]
         )
         if not found:
-            raise InputError(f"{path} holds no images.")
+            raise InputError(f"{path} holds no images. For a video, name the file.")
         photos += found
     for photo in photos:  # a bad file is named before anything is written
         read_pixels(photo, bits=bits)
     return photos
 
 
-def _overlays(photos: Sequence[Path], folder: Path) -> list[Path]:
-    "A name for each drawing, numbered where photos in different folders share theirs."
-    uses, names = Counter[str](), []
-    for photo in photos:
-        uses[key := photo.name.casefold()] += 1
-        names.append(photo.name if uses[key] == 1 else f"{photo.name}.{uses[key]}")
-    return [folder / f"{name}{OVERLAY}" for name in names]
+def numbered(names: Iterable[str]) -> Iterator[str]:
+    "The names, with a number added where sources in different folders share theirs."
+    uses = Counter[str]()
+    for name in names:
+        uses[key := name.casefold()] += 1
+        yield name if uses[key] == 1 else f"{name}.{uses[key]}"
 
 # %% ../../nbs/cli/predict.ipynb #5b8947d5
 def predict_files(
@@ -57,9 +57,11 @@ def predict_files(
 ) -> list[dict[str, Any]]:
     "For each photo, turned upright: its people, their regions and the path of their drawing."
     photos = _photos(paths, bits)
-    check_replaceable(overlays := _overlays(photos, folder), "predict")
+    overlays = [folder / (name + OVERLAY) for name in numbered(photo.name for photo in photos)]
+    check_replaceable(overlays, "predict")
     answers = []
-    for photo, overlay in zip(photos, overlays, strict=True):
+    for done, (photo, overlay) in enumerate(zip(photos, overlays, strict=True)):
+        report(done / len(photos), photo.name)
         try:
             poses = finder(to_images(read_pixels(photo, bits=bits))[0], boxes)
         except InputError as error:
@@ -67,4 +69,5 @@ def predict_files(
         with writing_result(overlay, "predict") as draft:
             draft.write_bytes(poses.plot(regions=True).render(dpi=150))
         answers.append({"image": str(photo), "overlay": str(overlay), "people": poses.to_json()})
+    report(1)
     return answers

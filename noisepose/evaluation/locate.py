@@ -6,8 +6,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -50,6 +50,17 @@ class Located:
     confidence: NDArray[np.float32]  # (N, J), a heatmap's peak: near 1 when sure, near 0 when not
     heatmaps: Tensor | None  # (N, J, h, w) over each person's crop, if the estimator has any
     sides: NDArray[np.float32]  # (N,) of each person's square, in the picture
+
+    def __len__(self) -> int:
+        return len(self.boxes)
+
+    def __getitem__(self, rows: int | slice | ArrayLike) -> Self:
+        "Some of the people: by a number, a slice, a list or a mask."
+        chosen = np.atleast_1d(np.arange(len(self))[rows])  # type: ignore[index]
+        columns = {name: getattr(self, name) for name in self._each}
+        return replace(self, **{n: own[chosen] for n, own in columns.items() if own is not None})
+
+    _each: ClassVar[tuple[str, ...]] = "boxes", "joints", "confidence", "heatmaps", "sides"
 
 # %% ../../nbs/evaluation/locate.ipynb #ff93316b
 def _checked(boxes: ArrayLike, size: tuple[int, int]) -> NDArray[Any]:

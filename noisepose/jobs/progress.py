@@ -38,6 +38,7 @@ def _in_live_notebook() -> bool:
 
 # %% ../../nbs/jobs/progress.ipynb #5d43be5d
 _BAR_AFTER, _PRINT_EVERY, _WRITE_EVERY = 1.0, 15.0, 0.5  # seconds
+_BAR = "{percentage:3.0f}% |{bar:24}| {remaining} left  {desc}"
 
 
 class _Display:
@@ -47,28 +48,30 @@ class _Display:
         self.bar: Any = None
         self.fraction, self.printed, self.lock = 0.0, 0.0, threading.Lock()
 
-    def show(self, fraction: float, note: str) -> None:
+    def show(self, fraction: float, note: str, endless: bool = False) -> None:
         if self.bar is not None and (fraction == 1 or fraction < self.fraction):
             self.bar.close()  # done, or broken off and followed by other work
             self.bar = None
         if fraction == 1:
             return
         if self.bar is None:
-            self.bar, self.printed = self._new_bar(fraction), time.monotonic()
+            self.bar, self.printed = self._new_bar(fraction, endless), time.monotonic()
         self.fraction = fraction
         if not self.bar.disable:
             self.bar.set_description_str(" ".join(note.split()), refresh=False)
             self.bar.update(fraction - self.bar.n)
         elif time.monotonic() - self.printed >= _PRINT_EVERY:
-            print(f"{fraction:.0%} {note}".strip(), file=sys.stderr, flush=True)
+            print(
+                note if endless else f"{fraction:.0%} {note}".strip(), file=sys.stderr, flush=True
+            )
             self.printed = time.monotonic()
 
-    def _new_bar(self, fraction: float) -> Any:
+    def _new_bar(self, fraction: float, endless: bool) -> Any:
         notebook = _in_live_notebook()
         return tqdm(
             total=1,
             initial=fraction,
-            bar_format="{percentage:3.0f}% |{bar:24}| {remaining} left  {desc}",
+            bar_format="{elapsed}  {desc}" if endless else _BAR,
             file=sys.stdout if notebook else sys.stderr,  # Jupyter shows the latter as a warning
             disable=False if notebook else None,  # None: unless it is a terminal
             delay=_BAR_AFTER,
@@ -81,14 +84,14 @@ _DISPLAY = _Display()  # a process has one screen, whoever reports
 
 # %% ../../nbs/jobs/progress.ipynb #218730d9
 def report(
-    fraction: float,  # of the current work, from 0 to 1; report 1 at the end, to remove the bar
+    fraction: float | None,  # from 0 to 1, or None if no end is known; 1 removes the bar
     note: str = "",  # such as "epoch 12, loss 0.31"
 ) -> None:
     "Say how far the work is, to the runner or else to the user. Cheap at every step."
-    fraction = min(1.0, max(0.0, float(fraction)))
+    endless, fraction = fraction is None, min(1.0, max(0.0, float(fraction or 0)))
     if PROGRESS_FILE not in os.environ:
         with _DISPLAY.lock:
-            _DISPLAY.show(fraction, note)
+            _DISPLAY.show(fraction, note, endless)
         return
     file = Path(os.environ[PROGRESS_FILE])
     with suppress(OSError):  # a report that cannot be written must not end the job

@@ -5,19 +5,18 @@
 # %% ../../nbs/tracking/poses.ipynb #4ecce5f4
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
-from torch import Tensor
+from numpy.typing import NDArray
 
 from ..evaluation.locate import Located
 from ..pose.matching import match_joints
 from ..pose.skeleton import COCO, Skeleton
 from ..uncertainty.regions import Regions
-from ..units import to_pixels
 
 if TYPE_CHECKING:  # a program that only reads the numbers does not pay for these imports
     import pandas as pd
@@ -33,7 +32,7 @@ DRAWN_FROM = 0.2  # joints of lower confidence are listed, but not drawn
 
 
 def _rounded(value: float, digits: int = 2) -> float | None:
-    return round(float(value), digits) if np.isfinite(value) else None
+    return round(float(value), digits) if math.isfinite(value) else None
 
 # %% ../../nbs/tracking/poses.ipynb #02f960a9
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,42 +41,51 @@ class Poses(Located):
 
     skeleton: Skeleton  # names the joints
     regions: Regions  # where each joint and each body lies, or why that is not known
-    ids: NDArray[np.int64]  # (N,) tells the people of this picture apart
-    image: Tensor  # (3, H, W), as the estimator saw it
+    ids: NDArray[np.int64]  # (N,) tells people apart; in a video, from frame to frame
+    scores: NDArray[np.float32]  # (N,) the detector's; NaN where there was none
+    pixels: NDArray[Any]  # (H, W, 3), as the estimator saw them
+    frame: int = 0  # its number in a video
+    time: float | None = None  # seconds since the video's first frame
+    dropped: int = 0  # frames of a live source that were passed over just before this one
 
-    def __len__(self) -> int:
-        return len(self.boxes)
+    _each = *Located._each, "regions", "ids", "scores"
 
-    def __getitem__(self, rows: int | slice | ArrayLike) -> Poses:
-        "Some of the people: by a number, a slice, a list or a mask."
-        chosen = np.atleast_1d(np.arange(len(self))[rows])  # type: ignore[index]
-        each = "boxes", "joints", "confidence", "heatmaps", "sides", "regions", "ids"
-        columns = {name: getattr(self, name) for name in each}
-        return replace(self, **{n: own[chosen] for n, own in columns.items() if own is not None})
+    @property
+    def in_frame(self) -> NDArray[np.bool_]:  # (N, J)
+        "Which joints are placed within the picture. The others are guesses."
+        size = np.array(self.pixels.shape[1::-1])
+        return np.asarray((abs(self.joints + 0.5 - size / 2) <= size / 2).all(2))
+
+    @property
+    def drawn(self) -> NDArray[np.bool_]:  # (N, J)
+        return np.asarray(self.confidence >= DRAWN_FROM)
 
     def __repr__(self) -> str:
         people = "1 person" if len(self) == 1 else f"{len(self)} people"
-        height, width = self.image.shape[1:]
+        height, width = self.pixels.shape[:2]
         return f"Poses({people} of {len(self.skeleton.joints)} joints in {width} x {height} pixels)"
 
     def draw(self, axes: Axes, regions: bool = False, width: float = 2.5) -> None:
         "Draw the picture, each person's confident joints, and if asked the regions that are known."
         from noisepose.report.overlays import draw_pose, draw_regions
 
-        axes.imshow(to_pixels(self.image))
+        axes.imshow(self.pixels / np.iinfo(self.pixels.dtype).max)
         axes.axis("off")
         if regions:
             draw_regions(
                 axes, self.skeleton, self.regions[np.flatnonzero(self.regions.answered.any(1))]
             )
-        for joints, confidence in zip(self.joints, self.confidence, strict=True):
-            draw_pose(axes, self.skeleton, joints, confidence >= DRAWN_FROM, width)
+        shares = np.clip(
+            2 * self.sides / max(self.pixels.shape), 0.3, 1
+        )  # a crowd needs thin lines
+        for joints, drawn, share in zip(self.joints, self.drawn, shares, strict=True):
+            draw_pose(axes, self.skeleton, joints, drawn, width * share)
 
     def plot(self, regions: bool = False) -> Chart:
         "That drawing as a matplotlib figure. `.save(path)` writes it."
         from noisepose.report.curves import Chart
 
-        sides = self.image.shape[2], self.image.shape[1]
+        sides = self.pixels.shape[1::-1]
         width, height = (max(6 * side / max(sides), 0.1) for side in sides)
         chart = Chart(figsize=(width, height))
         self.draw(chart.add_axes((0, 0, 1, 1)), regions)
@@ -93,33 +101,42 @@ class Poses(Located):
         names, joints = self.skeleton.joints, self.joints.astype(float)
         return pd.DataFrame(
             {
+                "frame": self.frame,
                 "id": self.ids.repeat(len(names)),
                 "joint": np.tile(names, len(self)),
                 "x": joints[..., 0].ravel(),
                 "y": joints[..., 1].ravel(),
                 "confidence": self.confidence.astype(float).ravel(),
                 "radius": self.regions.radii.ravel(),
+                "in_frame": self.in_frame.ravel(),
             }
         )
 
     def to_json(self) -> list[dict[str, Any]]:
         "The people as `noisepose predict` prints them. What is not known is `None`."
-        people = []
-        for row, box in enumerate(self.boxes.tolist()):
-            numbers = np.c_[self.joints[row], self.confidence[row], self.regions.radii[row]]
+        people, inside = [], self.in_frame.tolist()
+        for row, box in enumerate(self.boxes.astype(float).round(2).tolist()):
+            numbers = np.c_[
+                self.joints[row], self.confidence[row], self.regions.radii[row]
+            ].tolist()
             joints = {
                 name: {
                     "x": _rounded(x),
                     "y": _rounded(y),
                     "score": _rounded(score, 3),
                     "radius": _rounded(radius),
+                    "in_frame": within,
                 }
-                for name, (x, y, score, radius) in zip(self.skeleton.joints, numbers, strict=True)
+                for name, (x, y, score, radius), within in zip(
+                    self.skeleton.joints, numbers, inside[row], strict=True
+                )
             }
             outline = self.regions.outline(row)
             people.append(
                 {
+                    "id": int(self.ids[row]),
                     "box": box,
+                    "score": _rounded(self.scores[row], 3),
                     "joints": joints,
                     "body": None if outline is None else outline.round(2).tolist(),
                     "coverage": self.regions.coverage,
