@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from matplotlib.patches import Circle
 from PIL import ExifTags, Image
+from skimage.data import brick, camera
 from traitlets import Bunch
 
 from noisepose.errors import InputError
@@ -86,7 +87,7 @@ def test_a_phone_photo_is_turned_upright_and_earlier_photos_stay(explorer):
     assert upright != first
     assert upload(explorer, "image.png", png(np.rot90(pixels))) != upright
     assert upload(explorer, "image.png", png(np.rot90(pixels), orientation=6)) == upright
-    assert len(explorer.choice.options) == 4
+    assert len(explorer.choice.options) == 5
     explorer.choice.value = "Grace Hopper"
     assert explorer.picture.value == first
 
@@ -160,3 +161,17 @@ def test_without_the_extra_the_install_command_is_named():
     code = "import sys; sys.modules['ipywidgets'] = None; import noisepose.explore.study"
     failed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert "pip install ipywidgets jupyterlab" in failed.stderr.splitlines()[-1]
+
+def test_the_people_in_an_upload_are_found_and_can_be_chosen(explorer):
+    upload(explorer, "two.png", png(np.hstack([camera(), camera()[:, ::-1]])))
+    assert [label for label, _ in explorer.person.options] == ["1 of 2", "2 of 2"]
+    assert explorer.across.value[1] < 50 and explorer.down.value[1] > 100  # room for his legs
+    first, explorer.person.index = explorer.picture.value, 1
+    assert explorer.across.value[0] > 50 and explorer.picture.value != first
+    upload(explorer, "wall.png", png(brick()))
+    assert explorer.person.label == "Nobody was found"
+
+
+def test_the_drawn_figure_shows_regions(explorer, estimator):
+    explorer.choice.value = "A drawn figure"
+    assert regions(explorer) == (len(estimator.skeleton.joints), "")

@@ -70,7 +70,9 @@ class PhotoExplorer(Explorer):
         super().__init__()
         self.finder = PoseFinder.open(estimator or "shipped", calibration=calibration)
         self._photos: dict[str, Path | Photo] = (
-            {**_files(Path(photos).expanduser())} if photos else {"Grace Hopper": Photo.portrait()}
+            {**_files(Path(photos).expanduser())}
+            if photos
+            else {"Grace Hopper": Photo.portrait(), "A drawn figure": Photo.drawn()}
         )
         self._photo: Photo | None = None
         noises = {"G-div": "g-div", "G-id": "g-id", **(noises or {})}
@@ -85,6 +87,7 @@ class PhotoExplorer(Explorer):
         wide = {"width": "340px"}
         self.choice = ipywidgets.Dropdown(options=[*self._photos], description="Photo", layout=wide)
         self.upload = ipywidgets.FileUpload(accept=",".join(ENDINGS))
+        self.person = ipywidgets.Dropdown(description="Person", layout={"width": "230px"})
         self.across, self.down = _span("Box across", 100), _span("Box down", 320)
         self.sigma = ipywidgets.FloatSlider(
             0.2, max=0.8, step=0.05, description="Sigma", layout=wide
@@ -92,7 +95,7 @@ class PhotoExplorer(Explorer):
         self.noise = _buttons("Noise", disturb)
         self.denoiser = _buttons("Denoiser", {"None": None, **clean})
         lines = [
-            [self.choice, self.upload],
+            [self.choice, self.person, self.upload],
             [self.across, self.down],
             [self.sigma, self.noise, self.denoiser],
         ]
@@ -100,6 +103,7 @@ class PhotoExplorer(Explorer):
         self.view = ipywidgets.VBox([*rows, self.message, self.picture])
 
         self.choice.observe(self._open, "value")
+        self.person.observe(self._fit_box, "value")
         self.upload.observe(self._receive, "value")
         for control in (self.across, self.down, self.sigma, self.noise, self.denoiser):
             control.observe(self._follow, "value")
@@ -117,13 +121,24 @@ class PhotoExplorer(Explorer):
         if self._photo:
             self.redraw()
 
+    def _fit_box(self, _: object = None) -> None:
+        if box := self.person.value:
+            photo, self._photo = self._photo, None  # or each slider would draw it
+            self.across.value, self.down.value, self._photo = box[::2], box[1::2], photo
+            self._follow(None)
+
     def _open(self, _: object = None) -> None:
         self._photo, self.picture.layout.visibility = None, "hidden"
         with self.explaining():
             found = self._photos[self.choice.value]
             photo = Photo.open(found) if isinstance(found, Path) else found
-            self.across.value, self.down.value = photo.box[::2], photo.box[1::2]
-            self._photo = photo  # only now, or each slider would draw it
+            boxed = photo.box != Photo.box
+            people = [photo.box] if boxed else photo.people(self.finder)
+            names = {f"{number} of {len(people)}": box for number, box in enumerate(people, 1)}
+            self.person.options = [*(names or {"Nobody was found": photo.box}).items()]
+            self.person.index = 0
+            self._fit_box()
+            self._photo = photo
             self.redraw()
             self.picture.layout.visibility = "visible"
 

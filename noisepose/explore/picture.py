@@ -15,21 +15,23 @@ from matplotlib.cbook import get_sample_data
 from matplotlib.patches import Rectangle
 from numpy.typing import NDArray
 
+from ..data.figures import draw_figure
 from ..errors import InputError
 from ..evaluation.reading import Squares
 from ..images import read_pixels
 from ..noise.draws import Noise, add_noise, generator_for
-from ..pose.boxes import box_crop
+from ..pose.boxes import GROWTH, box_crop
 from ..report.curves import Chart
 from ..report.overlays import add_side_legend, draw_regions
 from ..tracking.find import PoseFinder
 from ..units import to_images, to_pixels
 
 # %% auto #0
-__all__ = ['KEPT', 'SHOWN', 'Photo', 'draw_flow']
+__all__ = ['KEPT', 'SHOWN', 'Box', 'Photo', 'draw_flow']
 
 # %% ../../nbs/explore/picture.ipynb #69f53499
 KEPT, SHOWN = 2048, 256  # pixels on the longer side: of a photo in memory, and of its close-up
+Box = tuple[float, ...]
 
 
 def _shrunk(pixels: NDArray[Any], longest: int) -> NDArray[Any]:
@@ -44,7 +46,7 @@ class Photo:
 
     pixels: NDArray[Any]
     # Left, top, right and bottom, in percent of the photo. The default's square is the whole photo.
-    box: tuple[float, float, float, float] = (10, 10, 90, 90)
+    box: Box = (10, 10, 90, 90)
 
     @classmethod
     def open(cls, path: Path) -> Photo:
@@ -56,6 +58,20 @@ class Photo:
         "Grace Hopper (US Navy, public domain). Her box goes on below the photo's edge."
         file = Path(str(get_sample_data("grace_hopper.jpg", asfileobj=False)))
         return cls(read_pixels(file), (0, 4, 100, 300))
+
+    @classmethod
+    def drawn(cls) -> Photo:
+        "A drawn figure, which unlike the portrait is in full view, and so gets regions."
+        return cls(cv2.resize(draw_figure(0, 23)[0], (256, 256)), (24, 10, 74, 82))
+
+    def people(self, finder: PoseFinder) -> list[Box]:
+        "Everybody's box from left to right, with room for legs that are cut off."
+        found = finder(to_images(self.pixels)[0])
+        left, top, right, bottom = (found.boxes + 0.5).T
+        given_room = found.sides > 1.01 * box_crop(found.boxes)[1]
+        bottom = np.where(given_room, top + found.sides / GROWTH, bottom)
+        shares = 100 * np.c_[left, top, right, bottom] / (self.pixels.shape[1::-1] * 2)
+        return sorted(map(tuple, np.c_[np.floor(shares[:, :2]), np.ceil(shares[:, 2:])].tolist()))
 
     def close_up(self) -> tuple[NDArray[Any], NDArray[Any]]:
         "The part that the network will see, and the box in its pixels."

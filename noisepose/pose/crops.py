@@ -64,10 +64,11 @@ class Resampler:
         "`(3, H, W)` in, `(3, height, width)` out."
         image = frame.permute(1, 2, 0)
         for taps, weights in self.axes:
+            first, last = int(taps[0, 0]), int(taps[-1, -1])  # only these rows need copying
             # A weighted sum of a few rows of a table is what `embedding_bag` is tuned for.
             rows = embedding_bag(
-                taps.to(image.device),
-                image.reshape(len(image), -1).contiguous(),
+                (taps - first).to(image.device),
+                image[first : last + 1].flatten(1).contiguous(),
                 per_sample_weights=weights.to(image.device),
                 mode="sum",
             )
