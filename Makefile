@@ -34,6 +34,7 @@ _docs:
 	$(MAKE) docs
 
 bench: .venv/.dev .peer-env
+	.venv/bin/uv pip install --quiet --python .venv/bin/python ai-edge-litert
 	.venv/bin/python nbs/benchmarks/run.py --data "$(DATA)" $(ARGS)
 
 export: .venv/.dev

@@ -19,6 +19,7 @@ from ..noise.spectrum import NoiseSpectrum, estimate_spectrum
 from ..pictures import Given, Picture
 from ..tracking.find import PoseFinder
 from ..tracking.poses import Poses
+from ..tracking.top_down import NamedDetector
 from ..uncertainty.calibration import Calibration
 from ..units import check_sigma
 
@@ -75,12 +76,14 @@ def predict(
     boxes: ArrayLike | None = None,  # left, top, right and bottom of each person, in pixels
     model: Model = "shipped",  # or a checkpoint, an ONNX file, `file.py:name` or an estimator
     *,
+    detector: NamedDetector | None = "shipped",  # None takes the picture to show one who fills it
     denoiser: Named | None = None,  # before the model, as for `denoise`
     calibration: Calibration | str | PathLike[str] | None = None,  # as the model's audit wrote it
     coverage: float = 90,  # how often a region holds its joint, in percent
     bits: int | None = None,
 ) -> Poses:
-    "The people in a picture. Without boxes, a model of crops takes it to show one who fills it."
+    "The people in a picture: one for each box, or without boxes all whom the detector finds."
     _number("coverage", coverage)
     images = Given(image, bits).images
-    return PoseFinder.open(model, denoiser, calibration, coverage)(images[0], boxes)
+    parts = model, denoiser, calibration, coverage, detector if boxes is None else None
+    return PoseFinder.open(*parts)(images[0], boxes)

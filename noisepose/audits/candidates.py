@@ -5,7 +5,7 @@
 # %% ../../nbs/audits/candidates.ipynb #898544d7
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from os import PathLike
 
@@ -22,9 +22,10 @@ from ..jobs.keys import key_of
 from ..jobs.plugins import is_plugin
 from ..noise.gaussian import GDiv
 from ..pose.matching import match_joints
+from ..tracking.top_down import NamedDetector, TopDown, open_detector
 
 # %% auto #0
-__all__ = ['is_own_code', 'Candidate', 'open_candidates', 'try_out']
+__all__ = ['is_own_code', 'Candidate', 'behind_detector', 'open_candidates', 'try_out']
 
 # %% ../../nbs/audits/candidates.ipynb #ffa9112d
 def is_own_code(part: object) -> bool:
@@ -57,6 +58,12 @@ class Candidate:
         return f"{self.estimator_name} {place}"
 
 # %% ../../nbs/audits/candidates.ipynb #884adfda
+def behind_detector(name: NamedDetector | None) -> Callable[[AnyEstimator], AnyEstimator]:
+    "A function that puts an estimator of crops behind this detector, if one is named."
+    opened = None if name is None or name == "none" else open_detector(name)
+    return lambda model: TopDown(*opened, model) if opened and model.reading else model
+
+# %% ../../nbs/audits/candidates.ipynb #4eab67aa
 def open_candidates(
     request: Request,
     estimators: Mapping[str, AnyEstimator],  # those of the request that can be scored
@@ -69,7 +76,7 @@ def open_candidates(
             denoiser = replace(denoiser, skips_clean=False)
         for name, parts in request.setups.items():
             if parts[1] == denoiser_name and (estimator := estimators.get(parts[0])):
-                own = is_own_code(given) or is_own_code(request.models.get(parts[0]))
+                own = any(map(is_own_code, [given, request.models.get(parts[0]), request.detector]))
                 key = None if own else key_of(estimator.fingerprint, identity)
                 candidates[name] = Candidate(*parts, Setup(estimator, "frame", denoiser), key)
     return candidates

@@ -24,7 +24,7 @@ from ..data.splits import Split, split
 from ..data.survey import Survey, survey
 from ..errors import InputError, unknown
 from ..evaluation.arguments import limited
-from ..evaluation.estimator import Estimator, marks
+from ..evaluation.estimator import marks
 from ..evaluation.reading import AnyEstimator
 from ..evaluation.scores import Bootstrap, joint_groups, scored_joints
 from ..pose.skeleton import Skeleton, joint_key
@@ -70,7 +70,7 @@ def _unseen(
     people: People, estimators: Collection[AnyEstimator], frames: Survey, groups: Mapping[str, str]
 ) -> People:
     "Those in groups of which no frame was trained on."
-    known = {mark for e in estimators if isinstance(e, Estimator) for mark in e.trained_on}
+    known = {mark for estimator in estimators for mark in getattr(estimator, "trained_on", ())}
     sound = people[np.isin(people.frame, list(groups))]
     seen = _column(sound, groups)[np.isin(marks(sound, frames.digests), list(known))]
     return people[~np.isin(_column(people, groups), seen)]

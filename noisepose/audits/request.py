@@ -77,6 +77,7 @@ class Request:
     models: dict[str, Any]  # "shipped", a checkpoint, an ONNX file, `file.py:name` or an estimator
     denoisers: dict[str, Any]  # "none" is always measured
     out: Path | None = None
+    detector: Any = None  # finds the people for estimators of crops, in place of the labels
     noise: Any = "g-div"  # any noise that a study takes, such as a file from `noisepose fit-noise`
     sigmas: tuple[float, ...] = ()
     ffdnet: Path | None = None  # weights, which add FFDNet to the denoisers

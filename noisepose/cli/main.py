@@ -96,14 +96,28 @@ def _denoise(given: Namespace) -> int:
 
 
 def _predict(given: Namespace) -> int:
+    from noisepose.live import is_live
+    from noisepose.video import is_video, read_frames
+
+    moving = given.rate or any(is_live(source) or is_video(source) for source in given.sources)
+    if moving and given.box:
+        raise InputError("--box is for photos. In a video, the detector finds the people.")
+    # Before the models are loaded, so that a wrong name is refused at once.
+    videos = {s: read_frames(s, given.rate, given.bits) for s in given.sources} if moving else {}
+
     from noisepose.cli.predict import predict_files
+    from noisepose.cli.predict_video import predict_videos
     from noisepose.runtime.hardware import keep_freed_memory
     from noisepose.tracking.find import PoseFinder
 
     keep_freed_memory()
-    finder = PoseFinder.open(given.model, given.denoiser, given.calibration, given.coverage)
-    found = predict_files(given.images, finder, given.out, given.box, given.bits)
-    print(json.dumps(found, indent=1))
+    parts = given.model, given.denoiser, given.calibration, given.coverage
+    finder = PoseFinder.open(*parts, None if given.box else given.detector)
+    if videos:
+        predict_videos(videos, finder, given.out, not given.no_overlay)
+    else:
+        photos = [Path(source).expanduser() for source in given.sources]
+        print(json.dumps(predict_files(photos, finder, given.out, given.box, given.bits), indent=1))
     return 0
 
 
@@ -144,10 +158,14 @@ def _box(text: str) -> list[float]:
     return [left, top, right, bottom]
 
 
-def _path(text: str) -> Path:
+def _name(text: str) -> str:
     if not text:  # an unset shell variable must not mean "here"
         raise ArgumentTypeError("the path is empty")
-    return Path(text).expanduser()
+    return text
+
+
+def _path(text: str) -> Path:
+    return Path(_name(text)).expanduser()
 
 # %% ../../nbs/cli/main.ipynb #1aac836c
 def _add_reading(add: Callable[..., object]) -> None:
@@ -246,15 +264,29 @@ def parser() -> ArgumentParser:
     add("--bits", type=_count, metavar="N", help="the depth of 16-bit photos, such as 12")
 
     add = command(
-        _predict, "find joints and their regions in photos; prints JSON and draws overlays"
+        _predict, "find the people in photos or video, and their joints; gives JSON and overlays"
     )
-    add("images", type=_path, nargs="+", metavar="IMAGE", help="a photo or a folder of them")
+    add(
+        "sources",
+        type=_name,
+        nargs="+",
+        metavar="IMAGE|VIDEO",
+        help="a photo, a folder of them, a video, camera:0 or a stream's address",
+    )
+    add(
+        "--detector",
+        default="shipped",
+        metavar="D",
+        help="shipped (default), a checkpoint or file.py:name; none if one person fills the photo",
+    )
+    add("--rate", type=float, metavar="FPS", help="take a folder for the frames of one video")
+    add("--no-overlay", action="store_true", help="write only the JSON lines of a video")
     add(
         "--box",
         type=_box,
         action="append",
         metavar="L,T,R,B",
-        help="around a person, in pixels; may be repeated (default: the whole photo)",
+        help="around a person, in pixels; may be repeated (default: the detector's)",
     )
     add(
         "--model",
@@ -312,6 +344,11 @@ def parser() -> ArgumentParser:
         "--noise",
         help="g-div (default), g-id, mixed, shot, impulse, correlated, jpeg, realistic, "
         "a file from fit-noise or file.py:name",
+    )
+    add(
+        "--detector",
+        metavar="D",
+        help="shipped, a checkpoint or file.py:name (default: the labels)",
     )
     add("--sigmas", help="default: 0,0.1,0.2; for a camera 0,1,2 times its noise")
     add("--denoisers", help="default: none,blur,bm3d; also file.py:name")

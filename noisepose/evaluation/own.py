@@ -23,7 +23,7 @@ from ..pose.skeleton import COCO, MPII, Skeleton
 from ..runtime.inference import evaluating
 
 # %% auto #0
-__all__ = ['Grid', 'CropEstimator', 'FrameEstimator']
+__all__ = ['Grid', 'call_own', 'CropEstimator', 'FrameEstimator']
 
 # %% ../../nbs/evaluation/own.ipynb #91fffdd2
 def _check(function: object, joints: Sequence[str]) -> None:
@@ -44,7 +44,8 @@ def _skeleton(joints: Sequence[str]) -> Skeleton:
 
 
 @torch.no_grad()
-def _call(function: Callable[[Tensor], Any], images: Tensor) -> Tensor:
+def call_own(function: Callable[[Tensor], Any], images: Tensor, what: str = "estimator") -> Tensor:
+    "What a function of yours returns, as one tensor."
     # A copy, since other setups share these images and the function may work in place.
     with evaluating(function):
         output = function(images.clone(memory_format=torch.contiguous_format))
@@ -54,9 +55,7 @@ def _call(function: Callable[[Tensor], Any], images: Tensor) -> Tensor:
         return torch.from_numpy(np.array(output, np.float32))
     except (TypeError, ValueError, RuntimeError):
         kind = type(output).__name__
-        raise InputError(
-            f"The estimator must return one array of numbers, not this {kind}."
-        ) from None
+        raise InputError(f"The {what} must return one array of numbers, not this {kind}.") from None
 
 
 def _with_confidence(points: Tensor) -> Tensor:
@@ -118,7 +117,7 @@ class CropEstimator:
 
     def read(self, images: Tensor) -> Output:
         check_crops(images, self.reading)
-        output, size = _call(self.function, images), torch.tensor(self.reading.shape)
+        output, size = call_own(self.function, images), torch.tensor(self.reading.shape)
         count, joints = len(images), len(self.joints)
         match tuple(output.shape):
             case (n, j, 2 | 3) if (n, j) == (count, joints):
@@ -161,7 +160,7 @@ class FrameEstimator:
         return _skeleton(self.joints)
 
     def __call__(self, frame: Tensor) -> NDArray[np.float32]:  # (people found, J, 3)
-        output, joints = _call(self.function, frame), len(self.joints)
+        output, joints = call_own(self.function, frame), len(self.joints)
         if output.ndim and not output.numel():
             return np.zeros((0, joints, 3), np.float32)
         if output.shape[1:] not in ((joints, 2), (joints, 3)):
