@@ -159,7 +159,7 @@ def test_the_command_writes_a_line_and_a_picture_for_each_frame(clip, capsys):
     assert lines == [json.loads(line) for line in printed.out.splitlines()]
     assert [(line["frame"], line["time"]) for line in lines] == [(n, n / 10) for n in range(40)]
     assert {person["id"] for line in lines for person in line["people"]} == {0}
-    assert "40 frames, 1 person" in printed.err
+    assert "40 frames, at most 1 person" in printed.err
 
     drawn = [frame.pixels.astype(int) for frame in read_frames("poses/clip.mkv.pose.mp4")]
     inked = [(abs(pixels - scene(n)).max(2) > 100).sum() > 60 for n, pixels in enumerate(drawn)]

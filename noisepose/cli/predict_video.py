@@ -113,9 +113,9 @@ def _predict_video(frames: Frames, finder: PoseFinder, lines: Path, overlay: Pat
                 if draw:
                     draw(poses)
                 done, dropped = done + 1, dropped + poses.dropped
-                people = max(people, int(poses.ids.max(initial=-1)) + 1)
-                note = f"{frames.name}: {done:,} frames, "
-                note += "1 person" if people == 1 else f"{people:,} people"
+                people = max(people, len(poses))
+                note = f"{frames.name}: {done:,} frames, at most "
+                note += "1 person at once" if people == 1 else f"{people:,} people at once"
                 note += f", {dropped:,} frames dropped to keep up" if dropped else ""
                 report(min(done / frames.count, 0.999) if frames.count else None, note)
                 if stopped:
