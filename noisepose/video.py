@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Sized
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterable, Iterator, Sized
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import partial
@@ -176,7 +177,7 @@ def _upright(pixels: NDArray[Any], frame: av.VideoFrame) -> NDArray[Any]:
     return np.ascontiguousarray(pixels)
 
 # %% ../nbs/video.ipynb #fc43f071
-def _video_frames(path: Path, rate: float | None) -> Iterator[Frame]:
+def _video_frames(path: Path, rate: float | None) -> Generator[Frame, None, None]:
     count, origin, time, converter = 0, None, 0.0, VideoReformatter()
     with _opened(path) as (container, stream):
         try:
@@ -196,6 +197,15 @@ def _video_frames(path: Path, rate: float | None) -> Iterator[Frame]:
             ) from error
     if not count:
         raise InputError(f"Cannot read {path}: it holds no frames.")
+
+# %% ../nbs/video.ipynb #6c60bc94
+def _decoded_ahead(path: Path, rate: float | None) -> Iterator[Frame]:
+    "A second core decodes the next frame while the caller works on this one."
+    with closing(_video_frames(path, rate)) as frames, ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, frames, None)
+        while frame := coming.result():
+            coming = pool.submit(next, frames, None)
+            yield frame
 
 # %% ../nbs/video.ipynb #c3671a72
 def _natural(name: str) -> list[str | int]:
@@ -287,7 +297,7 @@ def read_frames(
             path.name, 1, rate, partial(_file_frames, path.parent, [path.name], rate, bits)
         )
     with _opened(path) as (_, stream):
-        read = partial(_video_frames, path, rate)
+        read = partial(_decoded_ahead, path, rate)
         return Frames(path.name, stream.frames or None, rate or _rate_of(stream), read)
 
 # %% ../nbs/video.ipynb #15cba34e

@@ -162,6 +162,7 @@ def test_without_the_extra_the_install_command_is_named():
     failed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert "pip install ipywidgets jupyterlab" in failed.stderr.splitlines()[-1]
 
+
 def test_the_people_in_an_upload_are_found_and_can_be_chosen(explorer):
     upload(explorer, "two.png", png(np.hstack([camera(), camera()[:, ::-1]])))
     assert [label for label, _ in explorer.person.options] == ["1 of 2", "2 of 2"]

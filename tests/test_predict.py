@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from matplotlib.cbook import get_sample_data
 from PIL import Image
+from skimage.data import brick, camera
 
 from noisepose.cli.main import main
 from noisepose.data.figures import draw_figure
@@ -22,8 +23,9 @@ PIXELS = draw_figure(0, 1)[0][:, 8:88]
 STORED, DOTS = (Path(__file__).parent / n for n in ("stored/estimator.safetensors", "dots.py"))
 
 
-def predict(capsys, folder, *arguments):
-    status = main(["predict", "--out", str(folder / "poses"), *map(str, arguments)])
+def predict(capsys, folder, *arguments, detector="none"):
+    options = "--out", folder / "poses", "--detector", detector
+    status = main(["predict", *map(str, [*options, *arguments])])
     printed = capsys.readouterr()
     return json.loads(printed.out) if status == 0 else printed.err
 
@@ -38,7 +40,13 @@ def test_a_photo_gives_the_same_joints_however_it_is_saved(tmp_path, capsys):
     photo.rotate(90, expand=True).save(tmp_path / "in/turned.png", exif=turned)
     answers = predict(capsys, tmp_path, tmp_path / "in")
     assert [answer["people"] for answer in answers] == [answers[0]["people"]] * 4
-    assert set(answers[0]["people"][0]["joints"]["left_wrist"]) == {"x", "y", "score", "radius"}
+    assert set(answers[0]["people"][0]["joints"]["left_wrist"]) == {
+        "x",
+        "y",
+        "score",
+        "radius",
+        "in_frame",
+    }
     assert {str(file) for file in (tmp_path / "poses").glob("*.png")} == {
         a["overlay"] for a in answers
     }
@@ -120,6 +128,15 @@ def test_a_person_without_a_box_gets_no_regions(tmp_path, capsys):
     [boxed] = predict(capsys, tmp_path, photo, "--box=149,20,245,155")[0]["people"]
     assert "need the person's box" in unboxed["dont_know"] and unboxed["body"] is None
     assert boxed["dont_know"] is None
+
+
+def test_by_default_everybody_is_found_and_nobody_is_invented(tmp_path, capsys):
+    Image.fromarray(np.hstack([camera(), camera()[:, ::-1]])).save(tmp_path / "two.png")
+    Image.fromarray(brick()).save(tmp_path / "wall.png")
+    two, wall = predict(capsys, tmp_path, tmp_path, detector="shipped")
+    heads = sorted(person["joints"]["head_top"]["x"] for person in two["people"])
+    assert heads == pytest.approx([235, 788], abs=40) and wall["people"] == []
+    assert not any(person["joints"]["left_ankle"]["radius"] for person in two["people"])
 
 
 def test_an_overlay_replaces_only_an_earlier_overlay(tmp_path, capsys):
