@@ -68,6 +68,7 @@ def regions(explorer):
 def test_regions_are_drawn_only_where_they_were_calibrated(estimator, shared):
     photo = shared / "lsp/images/im1101.jpg"
     explorer = PhotoExplorer(photo)
+    explorer.across.value = explorer.down.value = 10, 90  # LSP's photos leave little room
     assert regions(explorer) == (len(estimator.skeleton.joints), "")
     explorer.denoiser.label = "Blur"
     assert regions(explorer) == (0, "Don't know: the regions were calibrated without a denoiser.")

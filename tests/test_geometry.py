@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -113,7 +114,8 @@ def test_a_plain_training_crop_is_the_test_crop(tmp_path, side):
     write_patches(tmp_path, people, 64, 1.7)
     trained = Batches(Patches(people, [tmp_path]), 64, 1, Augmentation(0, 0, False))(0).images[0]
     tested = cropper((320, 240), people.centre[0], side, 64)(frame)
-    assert (trained - tested).abs().max() < 1.1 / 255
+    levels = 1.1 if cv2.getVersionMajor() > 4 else 4  # OpenCV 4 warps in steps of 1/32 pixel
+    assert (trained - tested).abs().max() < levels / 255
 
 
 def test_the_flip_test_moves_no_joint():

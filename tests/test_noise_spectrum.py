@@ -1,7 +1,7 @@
-import cv2
 import numpy as np
 import pytest
 import torch
+from PIL import Image, ImageDraw
 from skimage import data
 from torch.nn import functional
 
@@ -139,9 +139,10 @@ def test_the_recipe_gives_the_same_weights_each_time(tmp_path, monkeypatch):
 
 
 def test_print_and_ramps_are_no_noise():
-    page = np.full((120, 300, 3), 255, np.uint8)
-    for y in range(15, 120, 14):
-        cv2.putText(page, "The quick brown fox jumps", (2, y), 0, 0.45, (20,) * 3, 1, cv2.LINE_AA)
+    sheet = Image.new("RGB", (300, 120), "white")
+    for y in range(2, 120, 14):
+        ImageDraw.Draw(sheet).text((2, y), "The quick brown fox jumps", (20,) * 3, font_size=12)
+    page = np.array(sheet)
     ramp = np.broadcast_to(np.linspace(0, 255, 200).astype(np.uint8)[:, None], (80, 200, 3))
     for drawing in map(to_images, (page, 255 - page, ramp.copy())):
         assert estimate(drawing).is_negligible
