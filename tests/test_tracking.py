@@ -94,16 +94,16 @@ def test_track_gives_one_answer_a_frame_with_any_kind_of_estimator(parts):
     assert set(found[19].to_dataframe().frame) == {19}
 
 
-def test_joints_are_sought_for_a_faint_box_only_if_it_continues_somebody():
+def test_a_faint_box_is_reported_only_if_it_continues_somebody():
     class Fading:
-        threshold, scores = 0.5, iter([0.3, 0.6, 0.3, 0.1])
+        threshold, scores = 0.5, iter([0.4, 0.6, 0.4, 0.1])
 
         def __call__(self, frame, threshold):
             scores = np.array([next(self.scores)])
             return Detections(np.array([box(32)])[scores >= threshold], scores[scores >= threshold])
 
     found = follow(PoseFinder(dots.heatmaps, detector=Fading()), read_frames([scene(0)] * 4))
-    assert [poses.scores.tolist() for poses in found] == [[], [0.6], [0.3], []]
+    assert [poses.scores.tolist() for poses in found] == [[], [0.6], [0.4], []]
 
 
 def test_an_endless_source_is_read_as_it_is_asked_for_and_nothing_piles_up():

@@ -82,7 +82,7 @@ def cautions(
     found += _of_data(request, data, any(candidate.detects for candidate in candidates.values()))
     for name in request.models.keys() - {c.estimator_name for c in candidates.values()}:
         found.append(f"{name} shares no joint with the labels, so only its tuned copy is scored.")
-    if "shipped" in request.models.values():
+    if "shipped" in [*request.models.values(), request.detector]:
         found.append(
             "The shipped model, and any model that is tuned from it, is for research only."
         )

@@ -27,8 +27,7 @@ from noisepose.tracking.top_down import (
     AnyDetector,
     NamedDetector,
     TopDown,
-    detect,
-    locate_detected,
+    find_people,
     open_detector,
 )
 from ..uncertainty.calibration import Calibration, check_coverage
@@ -87,25 +86,20 @@ class PoseFinder:
     ) -> Poses:
         seen = self.denoised(image)
         if boxes is None and self.detector:
-            return self.detected(seen, to_pixels(seen), *detect(self.detector, seen))
+            located, scores = find_people(self.detector, self.estimator, seen)
+            return self.poses(located, seen, to_pixels(seen), scores)
         return self.given(seen, to_pixels(seen), boxes)
 
     def denoised(self, image: Tensor) -> Tensor:
         return image if self.denoiser is None else denoise(self.denoiser, image[None], [0])[0][0]
 
-    def detected(
-        self, image: Tensor, pixels: NDArray[Any], boxes: NDArray[Any], scores: NDArray[Any]
-    ) -> Poses:
-        "The people in a detector's boxes."
-        return self._poses(locate_detected(self.estimator, image, boxes), image, pixels, scores)
-
     def given(self, image: Tensor, pixels: NDArray[Any], boxes: ArrayLike | None = None) -> Poses:
         "The people in your boxes; or without any, those whom the estimator finds by itself."
         located = locate(self.estimator, image, boxes)
         boxed = boxes is not None or not self.estimator.reading
-        return self._poses(located, image, pixels, np.full(len(located), np.nan), boxed)
+        return self.poses(located, image, pixels, np.full(len(located), np.nan), boxed)
 
-    def _poses(
+    def poses(
         self,
         located: Located,
         image: Tensor,
@@ -113,6 +107,7 @@ class PoseFinder:
         scores: NDArray[Any],
         boxed: bool = True,
     ) -> Poses:
+        "People who were located, with their regions."
         if self.estimator.reading and not np.isfinite(located.joints).all():
             raise InputError("The model's answer for this picture is not finite.")
         why_not = self._why_no_regions(boxed)

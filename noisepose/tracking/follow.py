@@ -13,7 +13,7 @@ import numpy as np
 from ..errors import InputError
 from .find import PoseFinder
 from .poses import Poses
-from .top_down import detect
+from .top_down import find_people
 from .tracker import NOBODY, Tracker
 from ..units import to_images, to_pixels
 from ..video import Frame
@@ -22,7 +22,7 @@ from ..video import Frame
 __all__ = ['FAINT', 'USUAL_RATE', 'follow']
 
 # %% ../../nbs/tracking/follow.ipynb #2a63b6b9
-FAINT = 0.5  # of the detector's threshold
+FAINT = 0.6  # of the detector's threshold
 USUAL_RATE = 15  # frames a second, for a source without a clock
 
 
@@ -36,10 +36,10 @@ def follow(finder: PoseFinder, frames: Iterable[Frame]) -> Iterator[Poses]:
             image = finder.denoised(to_images(frame.pixels)[0])
             pixels = to_pixels(image) if finder.denoiser else frame.pixels
             if detector:
-                boxes, scores = detect(detector, image, FAINT * detector.threshold)
-                ids = tracker(pixels, boxes, scores >= detector.threshold, time)
+                located, scores = find_people(detector, finder.estimator, image, FAINT)
+                ids = tracker(pixels, located.boxes, scores >= detector.threshold, time)
                 known = ids != NOBODY
-                poses, ids = finder.detected(image, pixels, boxes[known], scores[known]), ids[known]
+                poses, ids = finder.poses(located[known], image, pixels, scores[known]), ids[known]
             else:
                 poses = finder.given(image, pixels)
                 ids = tracker(pixels, poses.boxes, np.ones(len(poses), bool), time)

@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..errors import InputError
+from ..evaluation.loading import open_estimator
 from ..evaluation.locate import Located, locate
 from ..evaluation.own import call_own
 from ..evaluation.reading import AnyEstimator, Output
@@ -32,8 +33,8 @@ from .detector import Detections, Detector
 VERSION = 1  # part of the key of predictions behind a detector
 
 # %% auto #0
-__all__ = ['VERSION', 'AnyDetector', 'NamedDetector', 'UPRIGHT', 'AT_EDGE', 'OwnDetector', 'open_detector', 'detect',
-           'locate_detected', 'TopDown']
+__all__ = ['VERSION', 'AnyDetector', 'NamedDetector', 'UPRIGHT', 'AT_EDGE', 'OwnDetector', 'CheckedDetector', 'open_detector',
+           'locate_detected', 'find_people', 'TopDown']
 
 # %% ../../nbs/tracking/top_down.ipynb #17e1673f
 @dataclass(frozen=True)
@@ -55,8 +56,18 @@ class OwnDetector:
         scores = rows[:, 4] if rows.shape[1] == 5 else np.ones(len(rows), np.float32)
         return Detections(rows[:, :4], scores)
 
-# %% ../../nbs/tracking/top_down.ipynb #63312e07
-AnyDetector = Detector | OwnDetector
+# %% ../../nbs/tracking/top_down.ipynb #617218bc
+@dataclass(frozen=True)
+class CheckedDetector:
+    "A detector whose boxes a pose model must agree with."
+
+    proposer: Detector
+    checker: AnyEstimator
+    threshold: float = 0.42  # from `python -m noisepose.recipes.path_threshold`
+    proposed_from: float = 0.3  # of the detector's own score
+
+# %% ../../nbs/tracking/top_down.ipynb #2a9e9d5f
+AnyDetector = Detector | OwnDetector | CheckedDetector
 NamedDetector = str | PathLike[str] | Callable[..., Any]
 
 
@@ -70,21 +81,23 @@ def open_detector(name: NamedDetector) -> tuple[AnyDetector, str]:
     part, identity = name, uuid4().hex
     if isinstance(name, str | PathLike) and is_plugin(str(name)):
         part, identity = load_part(str(name)), source_key(str(name))
-    elif isinstance(name, str | PathLike):
-        shipped = str(files("noisepose") / "detector.safetensors")
-        path = Path(shipped if name == "shipped" else name).expanduser()
-        if path.suffix.lower() == ".safetensors":
-            content = digest(path)
-            return _checkpoint(path, content), key_of(content, versions_of(Detector))
-    if not callable(part):
+    elif name == "shipped":
+        proposer, identity = open_detector(str(files("noisepose") / "detector.safetensors"))
+        assert isinstance(proposer, Detector)
+        checked = CheckedDetector(proposer, open_estimator("shipped"))
+        return checked, key_of(identity, checked.checker.fingerprint, checked.threshold)
+    elif isinstance(name, str | PathLike) and Path(name).suffix.lower() == ".safetensors":
+        content = digest(path := Path(name).expanduser())
+        return _checkpoint(path, content), key_of(content, versions_of(Detector))
+    if not (callable(part) or isinstance(part, CheckedDetector)):
         raise InputError(
             "A detector is `shipped`, a .safetensors checkpoint, file.py:name or a function, "
             f"unlike {name!s:.80}."
         )
     return part if isinstance(part, AnyDetector) else OwnDetector(part), identity
 
-# %% ../../nbs/tracking/top_down.ipynb #617218bc
-def detect(detector: AnyDetector, frame: Tensor, threshold: float | None = None) -> Detections:
+# %% ../../nbs/tracking/top_down.ipynb #d4e92750
+def _boxes(detector: Detector | OwnDetector, frame: Tensor, threshold: float) -> Detections:
     "The people with at least two pixels each way within the frame."
     boxes, scores = detector(frame, threshold)
     boxes = boxes.clip(-0.5, np.array([frame.shape[2], frame.shape[1]] * 2) - 0.5)
@@ -110,6 +123,27 @@ def locate_detected(estimator: AnyEstimator, frame: Tensor, boxes: NDArray[Any])
     return replace(both[rows], boxes=boxes)
 
 # %% ../../nbs/tracking/top_down.ipynb #464f9e9b
+def find_people(
+    detector: AnyDetector,
+    estimator: AnyEstimator,
+    frame: Tensor,  # (3, H, W)
+    leniency: float = 1.0,  # the share of the detector's threshold that a score must reach
+) -> tuple[Located, NDArray[Any]]:
+    "Everybody's box and joints, and their scores."
+    least = leniency * detector.threshold
+    if not isinstance(detector, CheckedDetector):
+        boxes, scores = _boxes(detector, frame, least)
+        return locate_detected(estimator, frame, boxes), scores
+
+    boxes, scores = _boxes(detector.proposer, frame, detector.proposed_from)
+    read = locate_detected(detector.checker, frame, boxes)
+    scores = np.sqrt(scores * read.confidence.mean(1).clip(0, 1))
+    kept = scores >= least
+    if estimator is detector.checker:
+        return read[kept], scores[kept]
+    return locate_detected(estimator, frame, boxes[kept]), scores[kept]
+
+# %% ../../nbs/tracking/top_down.ipynb #b9f3ded0
 @dataclass(frozen=True, eq=False)
 class TopDown:
     "An estimator of crops behind a detector."
@@ -132,5 +166,5 @@ class TopDown:
         return getattr(self.estimator, "trained_on", frozenset())
 
     def read(self, images: Tensor) -> Output:
-        found = locate_detected(self.estimator, images[0], detect(self.detector, images[0]).boxes)
+        found, _ = find_people(self.detector, self.estimator, images[0])
         return Output(torch.from_numpy(found.joints), torch.from_numpy(found.confidence))
