@@ -27,6 +27,7 @@ from ..models.box_code import decode, grid
 from ..outputs import check_replaceable, writing_result
 from .detector_counts import Case, Detect, judge, noisy_frames
 from .detector_sources import body_boxes
+from .path_threshold import shipped_path
 from ..report.text import write_csv
 from ..runtime.inference import onnx_session
 from ..tracking.detector import Detections, Detector
@@ -175,6 +176,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     detectors: dict[str, Detect] = {
         "shipped": shipped,
         "low": partial(shipped, threshold=0.3),
+        "checked": shipped_path,
         "yolox": yolox(given.data / "peers/yolox_nano.onnx"),
     }
     tables = {
