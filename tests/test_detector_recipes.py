@@ -14,7 +14,7 @@ from noisepose.models.box_code import decode, grid, overlap
 from noisepose.models.person_net import PersonNet
 from noisepose.recipes import detector, detector_export, detector_scores
 from noisepose.recipes.detector_counts import Case
-from noisepose.recipes.detector_labels import Photo, read_photos, write_labels
+from noisepose.recipes.detector_labels import BoxedPhoto, read_photos, write_labels
 from noisepose.recipes.detector_scenes import Composer, Scenes, pasted, view
 from noisepose.recipes.detector_sources import Original, lsp, no_boxes, pennfudan
 from noisepose.tracking.detector import Detections, Detector
@@ -25,7 +25,7 @@ def drawn():
     """A white ellipse stands for a person."""
     pixels = np.zeros((300, 400, 3), np.uint8)
     cv2.ellipse(pixels, (100, 150), (25, 60), 0, 0, 360, (255, 255, 255), -1)
-    return Photo(pixels, np.float32([[74.5, 89.5, 125.5, 210.5]]), no_boxes(), no_boxes())
+    return BoxedPhoto(pixels, np.float32([[74.5, 89.5, 125.5, 210.5]]), no_boxes(), no_boxes())
 
 
 @pytest.fixture(scope="module")

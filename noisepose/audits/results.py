@@ -19,7 +19,7 @@ from .data import AuditData
 from .decision import Evidence
 from .request import DENOISERS, NONE, PLAIN, Request, name_of
 from .scoring import PERCENTILES, Performance
-from .verdict import Verdict, in_words, judge
+from .verdict import Verdict, in_words, verdict_on
 from ..evaluation.conditions import Condition
 from ..evaluation.reading import AnyEstimator
 from ..evaluation.scores import Score, joint_groups, scored_joints
@@ -64,7 +64,7 @@ class Audit:
         if request.require:
             evidence = {name: self.evidence(name, request.require) for name in self.candidates}
             named, scored = request.setup or PLAIN, list(joint_groups(self.data.people))
-            verdict = judge(request, evidence, named, self.candidates[named].label, scored)
+            verdict = verdict_on(request, evidence, named, self.candidates[named].label, scored)
         else:
             weakest = {n: min(self.curve(n)[s].value for s in sigmas) for n in self.candidates}
             best = max(weakest, key=lambda name: weakest[name])

@@ -16,7 +16,7 @@ from .request import NONE, Request, name_of
 from ..evaluation.scores import FEW_FRAMES
 
 # %% auto #0
-__all__ = ['DISCLAIMER', 'Verdict', 'in_words', 'describe', 'judge']
+__all__ = ['DISCLAIMER', 'Verdict', 'in_words', 'describe', 'verdict_on']
 
 # %% ../../nbs/audits/verdict.ipynb #5f0d1361
 DISCLAIMER = (
@@ -123,7 +123,7 @@ def _next_steps(
     return steps
 
 # %% ../../nbs/audits/verdict.ipynb #a6644a4c
-def judge(
+def verdict_on(
     request: Request,
     evidence: Mapping[str, Evidence],  # by setup, the simplest first
     named: str,  # the setup that must pass

@@ -30,13 +30,13 @@ def grid(height: int, width: int) -> Tensor:  # (cells, 3)
 # %% ../../nbs/models/box_code.ipynb #9a88c9a8
 def encode(boxes: Tensor, cells: Tensor) -> Tensor:
     "Boxes `(..., 4)` as the cells `(..., 3)` describe them."
-    (start, end), (place, stride) = boxes.chunk(2, -1), cells.split([2, 1], -1)
+    (start, end), (place, stride) = boxes.chunk(2, -1), torch.split(cells, [2, 1], -1)
     return torch.cat([((start + end) / 2 - place) / stride, ((end - start) / stride).log()], -1)
 
 
 def decode(codes: Tensor, cells: Tensor) -> Tensor:
     "The inverse of `encode`."
-    (shift, size), (place, stride) = codes.chunk(2, -1), cells.split([2, 1], -1)
+    (shift, size), (place, stride) = codes.chunk(2, -1), torch.split(cells, [2, 1], -1)
     centre, half = place + shift * stride, size.clamp(max=6).exp() * stride / 2
     return torch.cat([centre - half, centre + half], -1)
 

@@ -42,7 +42,7 @@ class Bottleneck(nn.Sequential):
         self.residual = stride == 1 and width == out
 
     def forward(self, input: Tensor) -> Tensor:
-        change: Tensor = super().forward(input)
+        change: Tensor = super().forward(input)  # type: ignore[no-untyped-call]
         return input + change if self.residual else change
 
 # %% ../../nbs/models/person_net.ipynb #03d304f4

@@ -23,7 +23,7 @@ from ..tracking.detector import Detections
 from ..units import to_images
 
 # %% auto #0
-__all__ = ['Detect', 'NOISES', 'FOUND', 'Case', 'noisy_frames', 'judge']
+__all__ = ['Detect', 'NOISES', 'FOUND', 'Case', 'noisy_frames', 'hits_and_phantoms']
 
 # %% ../../nbs/recipes/detector_counts.ipynb #03ebb75e
 Detect = Callable[[Tensor], Detections]
@@ -50,7 +50,7 @@ def noisy_frames(cases: Sequence[Case], noise: str, sigma: float) -> Iterator[Te
 FOUND = 0.4  # the least intersection over union
 
 
-def judge(found: Detections, case: Case) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+def hits_and_phantoms(found: Detections, case: Case) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
     "Whether each detection is a hit, and whether it is false."
     fits = overlap(torch.from_numpy(found.boxes)[:, None], torch.from_numpy(case.people)).numpy()
     hit = np.zeros(len(fits), bool)

@@ -26,8 +26,8 @@ from .detector_sources import SOURCES, Boxes, Original
 from ..units import to_images
 
 # %% auto #0
-__all__ = ['Teacher', 'FEWEST_PIXELS', 'MOST_PIXELS', 'SURE', 'UNSURE', 'detr', 'write_labels', 'merged', 'Photo', 'read_photos',
-           'main']
+__all__ = ['Teacher', 'FEWEST_PIXELS', 'MOST_PIXELS', 'SURE', 'UNSURE', 'detr', 'write_labels', 'merged', 'BoxedPhoto',
+           'read_photos', 'main']
 
 # %% ../../nbs/recipes/detector_labels.ipynb #9844a0cb
 Teacher = Callable[[NDArray[Any]], NDArray[Any]]  # pixels to rows: box, P(person), P(other thing)
@@ -92,7 +92,7 @@ def merged(labelled: Boxes, rows: NDArray[np.float32]) -> tuple[Boxes, Boxes]:
 
 # %% ../../nbs/recipes/detector_labels.ipynb #79dd8ae3
 @dataclass(frozen=True, eq=False)
-class Photo:
+class BoxedPhoto:
     "A picture in which everybody has a box."
 
     pixels: NDArray[Any]  # (H, W, 3)
@@ -101,15 +101,17 @@ class Photo:
     things: Boxes  # whatever else the teacher knows, such as horses and chairs
 
 
-def read_photos(folder: Path, held_out: bool) -> dict[str, list[Photo]]:
+def read_photos(folder: Path, held_out: bool) -> dict[str, list[BoxedPhoto]]:
     "The training or the validation photos of each source."
-    photos: dict[str, list[Photo]] = {}
+    photos: dict[str, list[BoxedPhoto]] = {}
     for file in sorted(folder.glob("*/*.json")):
         content = json.loads(file.read_bytes())
         if content["held_out"] == held_out:
             rows = np.array(content["teacher"], np.float32).reshape(-1, 6)
             boxes = merged(np.array(content["labelled"], np.float32).reshape(-1, 4), rows)
-            photo = Photo(read_pixels(file.with_suffix(".png")), *boxes, rows[rows[:, 5] > 0.7, :4])
+            photo = BoxedPhoto(
+                read_pixels(file.with_suffix(".png")), *boxes, rows[rows[:, 5] > 0.7, :4]
+            )
             photos.setdefault(file.parent.name, []).append(photo)
     if not photos:
         raise InputError(f"{folder} holds no photos from noisepose.recipes.detector_labels.")

@@ -20,7 +20,7 @@ from torch import Tensor
 from ..noise.draws import Noise, generator_for, seed_for
 from ..noise.family import Realistic
 from ..noise.gaussian import GDiv, GId
-from .detector_labels import Photo
+from .detector_labels import BoxedPhoto
 from .detector_sources import Boxes
 from ..units import to_images
 
@@ -64,7 +64,7 @@ def _cut(people: Boxes, unsure: Boxes, width: int, height: int) -> tuple[Boxes, 
     return inside[enough], unsure[_area(unsure) > 0]
 
 # %% ../../nbs/recipes/detector_scenes.ipynb #c0e4230c
-def view(photo: Photo, width: int, height: int, random: Generator) -> Photo:
+def view(photo: BoxedPhoto, width: int, height: int, random: Generator) -> BoxedPhoto:
     "A part of a photo, at a random scale and angle."
     size, chance = np.array(photo.pixels.shape[1::-1]), random.random()
     angle = random.normal(0, 0.08) + (math.pi / 2 if random.random() < 0.04 else 0)
@@ -72,8 +72,8 @@ def view(photo: Photo, width: int, height: int, random: Generator) -> Photo:
     linear = np.array([[cos, -sin], [sin, cos]]) * [_one_of(random, [-1, 1]), squash]
     reach = np.abs(np.linalg.inv(linear)) @ [width, height]  # of the view in the photo, at scale 1
     least = float((reach / size).max()) * 0.9
-    aims = photo.people if chance < 0.7 else photo.things if chance < 0.85 else []
-    if len(aims):
+    aims = photo.people if chance < 0.7 else photo.things
+    if chance < 0.85 and len(aims):
         box = aims[np.argmax(_area(aims) ** 0.25 * random.random(len(aims)))]
         tall = _log_uniform(random, 20, max(width, height) * (3 if random.random() < 0.2 else 1))
         scale = max(least, min(tall / max(*(box[2:] - box[:2]), 1), 2.5))
@@ -90,7 +90,7 @@ def view(photo: Photo, width: int, height: int, random: Generator) -> Photo:
         matrix = matrix @ [[2, 0, 0.5], [0, 2, 0.5], [0, 0, 1]]
     pixels = cv2.warpAffine(source, matrix, (width, height), borderMode=cv2.BORDER_REPLICATE)
     boxes = (_moved(boxes, linear, shift) for boxes in (photo.people, photo.unsure))
-    return Photo(pixels, *_cut(next(boxes), next(boxes), width, height), photo.things[:0])
+    return BoxedPhoto(pixels, *_cut(next(boxes), next(boxes), width, height), photo.things[:0])
 
 # %% ../../nbs/recipes/detector_scenes.ipynb #eb7ef7bc
 def recoloured(pixels: Pixels, random: Generator, strength: float = 1) -> Pixels:
@@ -117,7 +117,9 @@ def _tiles(box: tuple[int, int, int, int], cuts: int, random: Generator) -> list
     return _tiles(one, first, random) + _tiles(other, cuts - 1 - first, random)
 
 # %% ../../nbs/recipes/detector_scenes.ipynb #8ef8f7b7
-def pasted(scene: Photo, rgba: Pixels, box: Boxes, is_person: bool, random: Generator) -> Photo:
+def pasted(
+    scene: BoxedPhoto, rgba: Pixels, box: Boxes, is_person: bool, random: Generator
+) -> BoxedPhoto:
     "The scene with a cut-out in `box`. Whoever it nearly hides becomes unsure."
     height, width, _ = scene.pixels.shape
     left, top, right, bottom = box.round().astype(int).tolist()
@@ -136,12 +138,12 @@ def pasted(scene: Photo, rgba: Pixels, box: Boxes, is_person: bool, random: Gene
     hidden = _area(covered) * min(1, 1.5 * alpha.mean()) > 0.65 * _area(scene.people)
     new, unsure = _cut(placed[: int(is_person)], scene.unsure, width, height)
     people = np.vstack([scene.people[~hidden], new])
-    return Photo(pixels, people, np.vstack([unsure, scene.people[hidden]]), scene.things)
+    return BoxedPhoto(pixels, people, np.vstack([unsure, scene.people[hidden]]), scene.things)
 
 
 def with_cut_outs(
-    scene: Photo, cut_outs: Sequence[Pixels], count: int, are_people: bool, random: Generator
-) -> Photo:
+    scene: BoxedPhoto, cut_outs: Sequence[Pixels], count: int, are_people: bool, random: Generator
+) -> BoxedPhoto:
     "The scene with this many cut-outs pasted in."
     side = len(scene.pixels)
     for index in range(count):
@@ -194,7 +196,7 @@ def _padded(boxes: Sequence[Boxes]) -> Tensor:
 class Composer:
     "`composer(step)` is that step's batch."
 
-    photos: Mapping[str, Sequence[Photo]] = field(repr=False)  # by source
+    photos: Mapping[str, Sequence[BoxedPhoto]] = field(repr=False)  # by source
     people: Sequence[Pixels] = field(repr=False)  # cut-outs
     things: Sequence[Pixels] = field(repr=False)
     size: int = 8  # scenes a batch
@@ -205,7 +207,7 @@ class Composer:
     def __len__(self) -> int:
         return sum(map(len, self.photos.values()))
 
-    def scene(self, side: int, random: Generator) -> Photo:
+    def scene(self, side: int, random: Generator) -> BoxedPhoto:
         "One scene, without noise."
         shares = np.array([SHARES[source] for source in self.photos])
         pixels, people, unsure = np.empty((side, side, 3), np.uint8), [], []
@@ -217,7 +219,7 @@ class Composer:
             corner = np.array([x, y] * 2, np.float32)
             people.append(part.people + corner)
             unsure.append(part.unsure + corner)
-        scene = Photo(pixels, np.vstack(people), np.vstack(unsure), part.things)
+        scene = BoxedPhoto(pixels, np.vstack(people), np.vstack(unsure), part.things)
         if random.random() < (0.2 if len(scene.people) else 0.4):
             scene = with_cut_outs(scene, self.people, int(random.integers(1, 6)), True, random)
         if random.random() < 0.4:

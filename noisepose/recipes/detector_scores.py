@@ -25,7 +25,7 @@ from ..evaluation.scores import Bootstrap
 from ..images import read_pixels
 from ..models.box_code import decode, grid
 from ..outputs import check_replaceable, writing_result
-from .detector_counts import Case, Detect, judge, noisy_frames
+from .detector_counts import Case, Detect, hits_and_phantoms, noisy_frames
 from .detector_sources import body_boxes
 from .path_threshold import shipped_path
 from ..report.text import write_csv
@@ -130,7 +130,7 @@ CONDITIONS += [(noise, sigma) for noise in ("g-id", "realistic") for sigma in (0
 
 def _shares(found: Detections, case: Case) -> dict[str, tuple[int, int]]:
     "Each measure's part and whole in one frame."
-    hits, false = (int(flags.sum()) for flags in judge(found, case))
+    hits, false = (int(flags.sum()) for flags in hits_and_phantoms(found, case))
     return {
         "found": (hits, len(case.people)),
         "precision": (hits, hits + false),

@@ -134,8 +134,9 @@ class Detector:
         if not 0 <= threshold <= 1:
             raise InputError(f"A detector's threshold runs from 0 to 1, unlike {threshold:g}.")
         small = reduced(frame, self.pixels)
+        thumbnail = reduced(small[0], THUMBNAIL)
         size, looks = torch.tensor(frame.shape[:0:-1]), []
-        for images, least in [(small, 0), (reduced(small[0], THUMBNAIL), LARGE * size.min())]:
+        for images, least in [(small, 0.0), (thumbnail, LARGE * int(size.min()))]:
             found = candidates(self._session, images, size, threshold)
             sides = found[:, 2:4] - found[:, :2]
             looks.append(found[(sides.amax(1) > least) & (sides.amin(1) > 0)])
