@@ -57,7 +57,12 @@ def answer(
     return table(wide.rename(index=rows, columns=columns).reset_index(names=corner))
 
 
-def curves(scores: pd.DataFrame, names: dict[str, str], xlabel: str) -> None:
+def curves(
+    scores: pd.DataFrame,
+    names: dict[str, str],
+    xlabel: str,
+    ylabel: str = "Joints correct, PCKh@0.5 (%)",
+) -> None:
     """One panel with its legend below, narrow enough to stay legible on a phone."""
     size = (5.4, 3.5 + 0.2 * len(names))
     chart, axes = plt.subplots(figsize=size, dpi=55, layout="constrained")
@@ -65,7 +70,7 @@ def curves(scores: pd.DataFrame, names: dict[str, str], xlabel: str) -> None:
         line = scores[scores.setup == setup]
         axes.plot(line.sigma, line.score, color=colour, marker=marker, markersize=4, label=label)
         axes.fill_between(line.sigma, line.low, line.high, color=colour, alpha=0.12, linewidth=0)
-    axes.set(xlabel=xlabel, ylabel="Joints correct, PCKh@0.5 (%)", ylim=(0, 100))
+    axes.set(xlabel=xlabel, ylabel=ylabel, ylim=(0, 100))
     axes.spines[["top", "right"]].set_visible(False)
     chart.legend(frameon=False, loc="outside lower center")
     plt.show()

@@ -5,6 +5,7 @@
 # %% ../../nbs/cli/predict.ipynb #4ef62ff7
 from __future__ import annotations
 
+import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -68,6 +69,8 @@ def predict_files(
             raise InputError(f"{photo}: {error}") from error
         with writing_result(overlay, "predict") as draft:
             draft.write_bytes(poses.plot(regions=True).render(dpi=150))
+        if not len(poses):
+            print(f"Nobody was found in {photo}. For a missed person, give --box.", file=sys.stderr)
         answers.append({"image": str(photo), "overlay": str(overlay), "people": poses.to_json()})
     report(1)
     return answers
