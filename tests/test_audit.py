@@ -15,6 +15,7 @@ import torch
 from label_files import coco_to_yolo
 
 import noisepose
+from noisepose import weights
 from noisepose.audits import fine_tuning, measure
 from noisepose.audits.audit import audit
 from noisepose.audits.data import AuditData
@@ -28,6 +29,7 @@ from noisepose.evaluation import estimator
 from noisepose.evaluation.estimator import Estimator, Reading
 from noisepose.evaluation.parts import BUILT_IN, open_denoiser
 from noisepose.models.hourglass import Hourglass
+from noisepose.noise import spectrum_network
 from noisepose.noise.camera import CameraNoise
 from noisepose.pose.skeleton import MPII, Skeleton
 from noisepose.runtime.hardware import with_threads
@@ -241,7 +243,13 @@ def test_only_new_work_is_done(data, tmp_path, monkeypatch):
     assert swept == [1, 1, 0, 1]
 
 
-def test_names_stay_text_and_nothing_non_commercial_is_loaded(tmp_path, monkeypatch):
+def test_without_denoisers_no_shipped_weights_are_loaded(data, monkeypatch):
+    spectrum_network.shipped_network.cache_clear()
+    monkeypatch.setattr(weights, "safe_open", None)  # opening any file of weights now fails
+    assert audit(data, dots.heatmaps, [0, 0.05], [], require=50).verdict
+
+
+def test_names_stay_text_and_no_other_bm3d_or_pose_model_is_loaded(tmp_path, monkeypatch):
     joints = ["=1+1", "<script>", "$\\bad{$"]
     data = dots.write_dots(tmp_path / "$a_&", 4, 0, joints, "<b>$x^{{{number}.png")
     model = tmp_path / "@50%_<i>$.py"
