@@ -99,7 +99,7 @@ def test_a_bad_upload_is_explained_and_a_large_one_arrives(lab, tmp_path):
     Image.fromarray(pixels).save(large := tmp_path / "large.bmp")
     assert large.stat().st_size > 10 * 2**20  # the server's usual limit
     after(picture, lambda: upload(lab, large))
-    expect(lab.locator(".widget-dropdown option:checked")).to_contain_text("large.bmp")
+    expect(lab.locator(".widget-dropdown option:checked").first).to_contain_text("large.bmp")
     expect(message).to_be_hidden()
 
 
